@@ -105,6 +105,15 @@ def test_an_older_cudnn_than_torchs(package):
     assert kinds(package({"p/gpu.so": library(links=("libcudnn.so.8",))})) == ["cuda"]
 
 
+def test_a_part_of_cuda_that_no_package_brings(package):
+    random, plain = ({"links": ("libcudart.so.13", *more)} for more in (["libcurand.so.10"], []))
+    binaries = package({"p/gpu.so": library(**random, padding=BIG), "p/small.so": library(**plain)})
+    (fault,) = faults_of(binaries, around())
+    assert "needs libcurand.so.10 from nvidia-curand, which torch 2.14.0 does not bring" in str(fault)
+    assert kinds(binaries, around(libraries={"libcudart.so.13", "libcurand.so.10"})) == []
+    assert kinds(package({"p/gpu.so": library(**plain, padding=BIG), "p/small.so": library(**random)})) == []
+
+
 def test_the_driver(package):
     old = around("12.8", on(driver="550.54.15"))
     assert kinds(package({"p/_C.so": extension(cuda=13)}), old) == ["driver"]

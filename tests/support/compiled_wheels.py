@@ -90,13 +90,14 @@ class Shelf:
             for path in sorted(self.world.pypi.glob(f"{name.replace('-', '_')}-*"))
         ]
 
-    def torch(self, version, vision, cuda, symbol, date):
+    def torch(self, version, vision, cuda, symbol, date, requires=()):
         major = cuda.partition(".")[0]
         runtime = f"nvidia-cudnn-cu{major}"
         names = ("libcudnn.so.9", f"libcudart.so.{major}")
         self.add(runtime, "9.0", {f"nvidia/lib/{name}": library(data=major.encode()) for name in names})
         files = {"torch/lib/libtorch_cpu.so": library(defines=(symbol, STEADY_SYMBOL))}
-        self.world.release(version, vision, cuda, sass=(70, 80, 90, 120), files=files, requires=[runtime])
+        needs = [runtime, *requires]
+        self.world.release(version, vision, cuda, sass=(70, 80, 90, 120), files=files, requires=needs)
         self.dates[f"torch-{version}-{tag()}.whl"] = date
 
     def add(self, name, version, files=None, *, date="2026-10-01", requires=(), platform=None):

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from textwrap import dedent
 
 from torchup.environment.transaction.claims import supervised
 from torchup.system.conda import conda_certificates, conda_variables
 from torchup.system.config import Config
 from torchup.system.errors import TorchupError
 from torchup.system.host import Host, Result
+from torchup.system.package_names import normalise
 from torchup.system.pip_settings import PipSettings
 from torchup.system.progress import Progress
 from torchup.system.secrets import redact
@@ -44,8 +46,21 @@ _HINTS = (
         r"no solution found",
         "change --with or --torch, or pip's constraints; packages beyond torch's own need the pypi source",
     ),
-    (r"failed to build", "that package has no wheel here: install it afterwards, with a compiler at hand"),
 )
+_FAILED_TO_BUILD = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)(==[^`]+)?")
+_BUILD_CHATTER = re.compile(
+    r"(?ms)^[^\n]*\.py:\d+: \w*Warning[^\n]*(?:\s*!!$.*?^\s*!!$)?\s*[^\n]*"
+    r"|^[^\w\n]*(?:running |copying |creating |writing |cause: (?:The b|Call)|std\w+\]|hint: )[^\n]*"
+)
+"""Python's warnings, setuptools' steps, and the frame that uv puts around them."""
+
+
+class NotBuiltError(TorchupError):
+    """A package that has no wheel did not compile."""
+
+    def __init__(self, package: str, message: str, hint: str) -> None:
+        super().__init__(message, hint)
+        self.package = package
 
 
 @dataclass(frozen=True)
@@ -125,14 +140,25 @@ class Installers:
 
 
 def failure(step: Step, result: Result) -> TorchupError:
-    lines = [line for line in (result.stderr.strip() or result.stdout).splitlines() if line.strip()]
+    output = result.stderr.strip() or result.stdout
+    if unbuilt := _FAILED_TO_BUILD.search(output):
+        said = _quoted(_BUILD_CHATTER.sub("", output[unbuilt.end() :].partition("\n")[2]).splitlines())
+        message = f"{unbuilt[1]}{unbuilt[2] or ''} has no wheel here, and its build failed:{said}"
+        hint = _hint(said, "supply what its build asks for, or ask for a release that has a wheel")
+        return NotBuiltError(normalise(unbuilt[1]), redact(message), hint)
+    lines = output.splitlines()
     first_error = next(
         (n for n, line in enumerate(lines) if re.match(r"\W*(error|critical|\u00d7)", line, re.I)), 0
     )
-    said = "".join(f"\n    {line}" for line in lines[first_error:][-_SHOWN_LINES:])
-    hint = next(
-        (hint for pattern, hint in _HINTS if re.search(pattern, said, re.I)), f"mend that, then {_AGAIN}"
-    )
-    return TorchupError(
-        redact(f"could not {step.description}{':' if said else '; the reason is above'}{said}"), hint
-    )
+    said = _quoted(lines[first_error:])
+    message = f"could not {step.description}{':' if said else '; the reason is above'}{said}"
+    return TorchupError(redact(message), _hint(said, f"mend that, then {_AGAIN}"))
+
+
+def _quoted(lines: list[str]) -> str:
+    last = [line for line in lines if line.strip()][-_SHOWN_LINES:]
+    return "".join(f"\n    {line}" for line in dedent("\n".join(last)).splitlines())
+
+
+def _hint(said: str, otherwise: str) -> str:
+    return next((hint for pattern, hint in _HINTS if re.search(pattern, said, re.I)), otherwise)

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from torchup.machine.machine import Machine
 
-Kind = Literal["torch", "cuda", "driver", "kernels", "glibc", "numpy", "overlap", "system"]
-"""torch: built for another PyTorch. cuda: for another CUDA than PyTorch's. system: needs a system library."""
+Kind = Literal["torch", "cuda", "driver", "kernels", "glibc", "numpy", "overlap", "absent", "system"]
+"""torch: built for another PyTorch. cuda: for another CUDA than PyTorch's. absent: needs a part of CUDA that
+no package brings. system: needs a system library."""
 
 
 class Fault(NamedTuple):

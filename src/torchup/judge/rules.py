@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from torchup.binary.coverage import dependable, enough, served, split
 from torchup.binary.demangle import demangle
-from torchup.catalogue.libraries import cuda_major_of, is_cuda_library, is_torch_library
+from torchup.catalogue.libraries import cuda_major_of, is_cuda_library, is_torch_library, project_of
 from torchup.judge.binaries import Binaries, Kernels, PackagedLibrary
 from torchup.judge.faults import Fault, Kind, Surroundings
 from torchup.machine.compatibility import DriverFit, driver_cuda, driver_fit, gpu_fit
@@ -125,6 +125,9 @@ class _Case:
         yield from self._unless_one_passes([*essential, *modules], self._glibc)
         yield from self._unless_one_passes(essential, self._cuda_libraries)
         yield from self._variant_for_torch()
+        # Its smaller libraries may each wrap a part of CUDA that only some of its users call.
+        largest = sorted(essential, key=lambda family: -family[0].size_bytes)[:1]
+        yield from self._unless_one_passes(largest, self._absent_cuda)
         yield from self._unless_one_passes(self.for_torch, self._symbols)
         yield from list(self._unless_one_passes(self.for_torch, self._system_libraries))[:1]
         if with_kernels and self.around.machines and self.around.cuda:
@@ -164,6 +167,15 @@ class _Case:
                 theirs = f"CUDA {around.cuda}" if around.cuda else "no CUDA"
                 reason = f"needs {name}, and torch {around.torch} comes with {theirs} ({library.name})"
                 yield self.fault("cuda", reason, cuda=major)
+
+    def _absent_cuda(self, library: PackagedLibrary) -> Iterator[Fault]:
+        """Wheels bring only the parts of CUDA that this release of torch uses."""
+        if f"libcudart.so.{self.torch_major}" in self.around.libraries:
+            there = {_stem(name) for name in (*self.own, *self.around.libraries)}
+            for name in (name for name in library.needed or () if _stem(name) not in there):
+                if project := project_of(name):
+                    lacking = f"which torch {self.around.torch} does not bring ({library.name})"
+                    yield self.fault("absent", f"needs {name} from {project}, {lacking}")
 
     def _driver(self, major: int, fatal: bool = True) -> Iterator[Fault]:
         for machine in self.around.machines:

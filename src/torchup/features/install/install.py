@@ -18,8 +18,9 @@ from packaging.utils import canonicalize_name
 
 from torchup.catalogue.build import Build
 from torchup.environment.destination import Destination, check_usable, destination_prefix, look_at
+from torchup.environment.installers import NotBuiltError
 from torchup.environment.transaction import changing, transaction_on, unfinished
-from torchup.features.install.change import change
+from torchup.features.install.change import change, without_unbuilt
 from torchup.features.install.job import Context, InstallJob, InstallSettings, scratch_folder
 from torchup.features.install.keeping import asked_to_keep, check_keepable, keep_choice
 from torchup.features.install.pin import is_pinned, pin_file
@@ -144,21 +145,26 @@ def install(
             settings = replace(settings, project=options.project)
         try:
             request = _request(found, options, settings, destination, host)
-            context, job = _prepared(Context(request, settings, destination, scratch, progress))
+            context, job = _changed(Context(request, settings, destination, scratch, progress))
         except NoTargetError as problem:
             return repeating(_result(no_target(problem)), flags)
-        check_keepable(context, job)
-        if job.plan.build and not dry_run:
-            change(context, job)
         result = keep_choice(context, job, _report(context, job, prune, verify))
     return repeating(result, flags)
 
 
-def _prepared(context: Context) -> tuple[Context, InstallJob]:
+def _changed(context: Context) -> tuple[Context, InstallJob]:
+    """Deciding and changing can each show that the request has to be made again."""
     try:
-        return context, prepare(context)
+        job = prepare(context)
+        check_keepable(context, job)
+        if job.plan.build and not context.settings.dry_run:
+            with _turn(context.destination.prefix, context.settings, context.progress):
+                change(context, job)
     except OtherPython as other:
-        return _prepared(replace(context, request=other.request))
+        return _changed(replace(context, request=other.request))
+    except NotBuiltError as error:
+        return _changed(without_unbuilt(context, error))
+    return context, job
 
 
 def _check_combination(

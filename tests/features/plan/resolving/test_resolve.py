@@ -58,6 +58,38 @@ def test_torch_moves_for_a_package(shelf, only_release):
     assert "needed by kernels" in plan.rejected[0].reason
 
 
+def test_torch_moves_to_a_release_that_brings_what_a_package_links(shelf):
+    shelf.add("nvidia-curand", "10.0", {"nvidia/lib/libcurand.so.10": library()})
+    shelf.torch("2.13.0", "0.28.0", "13.0", NEW_SYMBOL, "2026-07-01", requires=["nvidia-curand"])
+    shelf.add("runtime-gpu", "1.0", library(links=("libcudart.so.13", "libcurand.so.10")))
+    assert versions(resolved(shelf, "runtime-gpu")) == ["2.13.0"]
+    assert "needs libcurand.so.10 from nvidia-curand" in resolved(shelf, "runtime-gpu", torch="2.14").summary
+    assert versions(resolved(shelf, "runtime-gpu", "nvidia-curand")) == ["2.14.0"]
+
+
+def test_a_conda_package_whose_source_does_not_build_is_named_and_relax_leaves_it_out(shelf, tmp_path):
+    backend = "def build_wheel(*given):\n    raise SystemExit('cairo.pc was not found')\n"
+    files = {
+        "PKG-INFO": "Metadata-Version: 2.2\nName: drawing\nVersion: 1.2\n",
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n',
+        "own.py": f"import warnings\nwarnings.warn('licences have changed')\n{backend}",
+    }
+    shelf.source("drawing", "1.2", files)
+    shelf.add("plain", "1.0")
+    project = tmp_path / "environment.yml"
+    project.write_text("dependencies:\n  - plain\n  - drawing=1.2\n")
+    with pytest.raises(torchup.TorchupError) as caught:
+        shelf.world.install(requirements=[project])
+    assert caught.value.message.endswith(
+        "environment.yml:3: drawing==1.2 has no wheel here, and its build failed:\n    cairo.pc was not found"
+    )
+    assert "--relax leaves it out" in caught.value.hint
+    result = shelf.world.install(requirements=[project], relax=True)
+    assert [(each.name, each.given) for each in result.changes] == [("drawing", "")]
+    assert shelf.world.installed() == result.packages
+    assert "plain" in result.packages
+
+
 def test_torch_moves_before_a_package_goes_back_years(shelf):
     shelf.add("boost", "1.0", date="2023-01-01")
     shelf.add("boost", "3.0", requires=["nvidia-cudnn-cu12"])

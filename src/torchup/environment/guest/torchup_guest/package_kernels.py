@@ -104,7 +104,10 @@ def jax(device: str) -> None:
 
 def onnxruntime(device: str) -> None:
     provider, values = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider", sample(4)
-    session = import_module("onnxruntime").InferenceSession(_NEGATION, providers=[provider])
+    runtime = import_module("onnxruntime")
+    if device != "cpu" and hasattr(runtime, "preload_dlls"):  # for the parts of CUDA that torch does not load
+        runtime.preload_dlls()
+    session = runtime.InferenceSession(_NEGATION, providers=[provider])
     if provider not in session.get_providers():  # It only logs the failure, and takes the CPU.
         raise RuntimeError(f"onnxruntime could not start its {provider}")
     compare("-x", torch.from_numpy(session.run(None, {"x": values.float().numpy()})[0]), -values)

@@ -163,6 +163,9 @@ def cannot_load(facts: Facts) -> Iterator[Problem]:
     for fault in () if facts.native.missing else facts.faults:
         if fault.kind != "system" and (fault.is_of_machine or fault.package not in followed):
             fix, repair = wording.replacement(facts, fault.package, by_table=fault.kind == "cuda")
+            if fault.kind == "absent":
+                upgrade = wording.install_line(facts, "--upgrade", "--with", fault.package)
+                fix, repair = f"{upgrade}  # moves to a PyTorch that brings it", None
             loading = wording.release_that_loads(facts, fault.package) if repair else []
             yield problem(
                 "package-cannot-load",
