@@ -1,5 +1,6 @@
 """Each compiled package is imported in a process of its own, by a real interpreter."""
 
+import subprocess
 import sys
 
 import pytest
@@ -50,6 +51,16 @@ def test_a_hang_is_ended(env):
 def test_an_extension_whose_failure_its_package_hides(env):
     add(env, "quiet", f"try:\n    {LOAD}\nexcept OSError:\n    pass", library(needs=(OLD_SYMBOL,)), ["torch"])
     assert check(env) == ({"quiet": "failed"}, [("package-cannot-load", "error")])
+
+
+def test_a_spare_library_that_cannot_be_loaded_beside_its_twin_is_no_fault(env, tmp_path):
+    add(env, "scatter", LOAD, library(links=("libc10.so",)), ["torch"])
+    source = "void abort(void); void torch_op(void) __attribute__((weak)); void *use = torch_op;"
+    source += "__attribute__((constructor)) static void register_again(void) { abort(); }"
+    twin = env.write("scatter/_C_cpu.so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", twin], input=source, text=True, check=True)
+    env.package("scatter", "1.0", files=[twin, env.write("scatter/__init__.py")], requires=["torch"])
+    assert check(env) == ({"scatter": "passed"}, [])
 
 
 def test_an_optional_plugin_is_left_alone(env):

@@ -107,6 +107,8 @@ class Python:
     nvidia_dirs: tuple[str, ...] = ()
     """The folders of NVIDIA's wheels, each with include/ or lib/."""
     nvidia_headers: frozenset[str] = frozenset()
+    has_old_pybind: bool = False
+    """torch's pybind11 is from before 2.12, and spells a cast in a way that some nvcc garbles."""
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class BuildSession:
         return Situation(*facts, host.environ, supplied=self._supplied(), can_fetch_submodules=can_fetch)
 
     def _with_conda(self, situation: Situation, cuda: str | None, elsewhere: bool) -> Situation:
-        gcc = conda_gcc(cuda, self.python)
+        gcc = conda_gcc(cuda, self.project, self.python)
 
         def expected(prefix: Path) -> Situation:
             folder = recipe_tables.target_row(self.target.name).cuda_folder

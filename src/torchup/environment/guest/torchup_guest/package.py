@@ -49,14 +49,30 @@ def _load_one_of(alternatives: list[str]) -> None:
         return
     errors = []
     for path in alternatives:
-        try:
-            ctypes.CDLL(path)
+        errors.append(_loader_error(path))
+        # Any other library that it lacks may be one that its package loads first.
+        if not _OF_TORCH.search(errors[-1].replace(path, "")):
             return
+    raise OSError(errors[0])
+
+
+def _loader_error(path: str) -> str:
+    """Asked in a child: a spare library, such as the CPU twin of one in use, aborts on registering its names."""
+    import resource
+
+    reading, writing = os.pipe()
+    if not os.fork():
+        try:
+            os.close(2)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.CDLL(path)
         except OSError as error:
-            errors.append(error)
-    # Any other library that it lacks may be one that its package loads first.
-    if all(_OF_TORCH.search(str(error).replace(path, "")) for error, path in zip(errors, alternatives)):
-        raise errors[0]
+            os.write(writing, str(error).encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as said:
+        return said.read()
 
 
 def _run(kernel: str, gpu: bool) -> dict[str, Any]:

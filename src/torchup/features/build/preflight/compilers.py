@@ -12,7 +12,7 @@ from torchup.features.build.recipe.situation import Situation
 from torchup.features.build.recipe.variables import build_variables, placeholders
 from torchup.features.build.recipe_tables import release_needs
 from torchup.features.build.source.project import CUDA_CMAKE
-from torchup.features.build.toolchain.choice import FIRST_CONDA_CUDA
+from torchup.features.build.toolchain.choice import FIRST_CONDA_CUDA, gcc_for_torchs_headers
 from torchup.machine.compatibility import DriverFit, compiles_for, driver_cuda, driver_fit
 from torchup.system.finding import Finding
 from torchup.system.units import numbers
@@ -47,6 +47,8 @@ def host_compiler_suits_nvcc(situation: Situation) -> Iterator[Finding]:
         return
     of_table = tables.newest_gcc(toolkit.version) if compiler.family == "gcc" else None
     limit = toolkit.newest.get(compiler.family or "", of_table)
+    for_torch = of_table and gcc_for_torchs_headers(situation.cuda, situation.project, situation.python)
+    limit = min(filter(None, (limit, for_torch)), default=None)
     if limit and numbers(compiler.version)[0] > limit:
         older = situation.tools.older_gccs
         cxx = older.get(max((major for major in older if major <= limit), default=0))
@@ -54,7 +56,8 @@ def host_compiler_suits_nvcc(situation: Situation) -> Iterator[Finding]:
             "build-gcc-too-new",
             [
                 f"{compiler.path} is {compiler.family} {compiler.version}",
-                f"nvcc {toolkit.version} accepts {compiler.family} {limit} at most",
+                f"nvcc {toolkit.version} accepts {compiler.family} {limit} at most"
+                + " with this torch's pybind11" * bool(for_torch),
             ],
             fix=f"export CC={'gcc'.join(cxx.rsplit('g++', 1))} CXX={cxx} CUDAHOSTCXX={cxx}"
             if cxx and compiler.family == "gcc"

@@ -66,17 +66,23 @@ def _fits(cuda: str, target: BuildTarget) -> set[DriverFit]:
     return {driver_fit(cuda, machine) for machine in target.machines}
 
 
-def conda_gcc(cuda: str | None, python: Python) -> int:
+def gcc_for_torchs_headers(cuda: str | None, project: Project, python: Python) -> int | None:
+    """A later one rejects what nvcc makes of them: https://github.com/pybind/pybind11/issues/4606"""
+    garbles = cuda and numbers(cuda) < (12, 4) and python.has_old_pybind
+    return 11 if garbles and project.kind == "extension" else None
+
+
+def conda_gcc(cuda: str | None, project: Project, python: Python) -> int:
     """The newest that nvcc accepts, and whose code the environment's libstdc++ can run."""
-    limits = (_NEWEST_TRIED_GCC, tables.newest_gcc(cuda or ""), gcc_served_by(python.libstdcxx))
-    return min(filter(None, limits))
+    accepted = (tables.newest_gcc(cuda or ""), gcc_for_torchs_headers(cuda, project, python))
+    return min(filter(None, (_NEWEST_TRIED_GCC, *accepted, gcc_served_by(python.libstdcxx))))
 
 
 def conda_packages(situation: Situation) -> list[str]:
     old_libc = any((0,) < numbers(machine.glibc or "") < (2, 28) for machine in situation.target.machines)
     values = {
         "subdir": _SUBDIRS[situation.target.arch],
-        "gcc": str(conda_gcc(situation.cuda, situation.python)),
+        "gcc": str(conda_gcc(situation.cuda, situation.project, situation.python)),
         "sysroot": "2.17" if old_libc else "2.28",
         "cuda": situation.cuda,
     }

@@ -12,9 +12,10 @@ from torchup.environment.guest_calls import failure_of
 from torchup.environment.installed_build import torch_files
 from torchup.features.build.facts import Python
 from torchup.system.errors import UsageError
-from torchup.system.files import names_in
+from torchup.system.files import names_in, text_of
 from torchup.system.host import Host
 
+_OLD_CAST = "caster.operator typename make_caster<T>::template"
 _MARK = "torchup:"
 _SCRIPT = f"""
 import sys
@@ -61,4 +62,5 @@ def read_python(path: Path, host: Host, variables: Mapping[str, str]) -> Python:
         torch_archs=archs,
         nvidia_dirs=tuple(map(str, nvidia)),
         nvidia_headers=frozenset(name for each in nvidia for name in names_in(each / "include")),
+        has_old_pybind=bool(torch and _OLD_CAST in text_of(torch / "include/pybind11/cast.h")),
     )
