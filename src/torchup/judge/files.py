@@ -1,20 +1,24 @@
-"""The shared libraries of one package, wherever it is: at an address, in a wheel on disk, or installed."""
+"""The libraries and modules of one package: at an address, in a wheel on disk, or installed."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Callable, NamedTuple, cast
 
 from torchup.binary.span import ReadAt, Span, open_span
+from torchup.judge.imports import Modules
 from torchup.system.files import text_of
 
 if TYPE_CHECKING:
+    from torchup.binary.wheel import Wheel
     from torchup.indexes.http import Client
 
 _LONGEST_READ_AHEAD_BYTES = 4 << 20
+_SMALL_WHEEL_BYTES = 16 << 20
 
 
 class LibraryFile(NamedTuple):
@@ -40,24 +44,39 @@ def is_shared_library(path: str) -> bool:
 
 
 @contextmanager
-def wheel_files(client: Client, url: str) -> Iterator[Files]:
+def _wheel_at(client: Client, url: str, whole_below_bytes: int = 0) -> Iterator[Wheel]:
     """A remote wheel is read through range requests."""
     from torchup.binary.wheel import Wheel
     from torchup.indexes.http import RemoteFile, local_path
 
-    path = local_path(url)
-    with ExitStack() as stack:
-        if path:
-            span = stack.enter_context(open_span(path))
+    if path := local_path(url):
+        with open_span(path) as span:
+            yield Wheel(span)
+        return
+    with RemoteFile(client, url) as stream:
+        remote = Span.of_stream(url.rpartition("/")[2].partition("?")[0], cast("IO[bytes]", stream))
+        if remote.size < whole_below_bytes:
+            yield Wheel(Span.of_bytes(remote.name, remote.peek(0, remote.size)))
         else:
-            stream = cast("IO[bytes]", stack.enter_context(RemoteFile(client, url)))
-            remote = Span.of_stream(url.rpartition("/")[2].partition("?")[0], stream)
-            span = Span(remote.name, remote.size, _reading_ahead(remote))
-        wheel = Wheel(span)
+            yield Wheel(Span(remote.name, remote.size, _reading_ahead(remote)))
+
+
+@contextmanager
+def wheel_modules(client: Client, url: str, *, whole: bool = False) -> Iterator[Modules]:
+    """``whole`` fetches a small wheel at once, for reading many of its files."""
+    with _wheel_at(client, url, whole * _SMALL_WHEEL_BYTES) as wheel:
+        names = {_installed_path(name): name for name in wheel.by_name}
+        yield Modules(names, cache(lambda path: wheel.text(names[path]) or ""))
+
+
+@contextmanager
+def wheel_files(client: Client, url: str) -> Iterator[Files]:
+    is_remote = url.startswith("http")
+    with _wheel_at(client, url) as wheel:
         members = {_installed_path(each.name): each for each in wheel.members if is_shared_library(each.name)}
         yield Files(
             [
-                LibraryFile(name, each.size, 0 if path else each.packed_size, each.crc)
+                LibraryFile(name, each.size, each.packed_size * is_remote, each.crc)
                 for name, each in members.items()
             ],
             wheel.text(f"{wheel.dist_info}/METADATA") or "",

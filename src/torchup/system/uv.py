@@ -73,6 +73,7 @@ def uv_variables(
         "UV_FIND_LINKS": ",".join(links) or None,
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's rule, which the site's settings were written for
         "UV_PYTHON_DOWNLOADS": "never",
+        "UV_NO_WRAP": "1",
         "UV_HTTP_TIMEOUT": str(max(int(settings.timeout_s), 30)),
     }
     if settings.trusted_hosts:

@@ -170,6 +170,17 @@ def test_an_extension_and_its_torch(bench, cuda, id):
     only(bench.findings(PROJECTS / "doubler"), id)
 
 
+def test_gcc_12_is_too_new_where_nvcc_garbles_the_pybind11_of_torch(bench):
+    bench.set_torch("12.1")
+    bench.set_nvcc("12.1", "80 90")
+    assert ("build-gcc-too-new", "error") not in bench.findings(PROJECTS / "doubler")
+    cast = "return caster.operator typename make_caster<T>::template cast_op_type<T>();"
+    write_files(bench.site, {"torch/include/pybind11/cast.h": cast})
+    found = bench.findings(PROJECTS / "doubler")["build-gcc-too-new", "error"]
+    assert found.evidence[1] == "nvcc 12.1 accepts gcc 11 at most with this torch's pybind11"
+    assert "gxx_impl_linux-64=11" in str(bench.plan(PROJECTS / "doubler", toolchain="conda").steps)
+
+
 def test_missing_submodules(bench):
     (bench.tree / "third_party/one/LICENSE").unlink()
     assert only(bench.findings(), "build-submodules-missing").evidence == ("empty: third_party/one",)

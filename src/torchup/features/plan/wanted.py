@@ -62,6 +62,8 @@ class Wanted:
     settings: ProjectSettings = field(default_factory=ProjectSettings)
     project_channels: Mapping[str, str] = field(default_factory=dict)
     """PyTorch's channels that a project's indexes name, like "cu118", each with its line. A preference."""
+    project_pythons: tuple[str, ...] = ()
+    """The ranges of Python that a project asks for."""
     relax: bool = False
     changes: tuple[Change, ...] = ()
     """What ``relax`` had to move before any build could be chosen."""

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.specifiers import SpecifierSet
+
 from torchup.catalogue import cuda as tables
 from torchup.catalogue.build import SOURCES, Build
 from torchup.catalogue.sources import ngc_image
@@ -94,6 +96,8 @@ def _no_constraint(now: _Situation) -> Iterator[WayForward]:
 
 def _better_python(now: _Situation) -> tuple[str, Build] | None:
     pythons = {python for build in now.builds for python in build.pythons if not python.endswith("t")}
+    for versions in now.wanted.project_pythons if now.chosen else ():
+        pythons = set(SpecifierSet(versions).filter(pythons))
     # The newest Python is the one that other packages lack, so the one before it is tried first.
     current = now.target.python_series
     newest, *older = sorted(pythons - {current}, key=numbers, reverse=True) or [""]

@@ -107,6 +107,37 @@ def test_extras_groups_and_uvs_sources(planned):
     assert error.value.hint == "it has all, eval, old"
 
 
+RIVALS = """
+    [project]
+    name = "chat"
+    requires-python = "==3.10.*"
+    optional-dependencies = { cpu = ["torch"], gpu = ["torch"] }
+    [tool.uv]
+    conflicts = [[{ extra = "cpu" }, { extra = "gpu" }]]
+    sources.torch = [{ index = "cpu", extra = "cpu" }, { index = "cuda", extra = "gpu" }]
+    index = [
+        { name = "cuda", url = "http://127.0.0.1:9/whl/cu128" },
+        { name = "cpu", url = "http://127.0.0.1:9/whl/cpu" },
+    ]
+"""
+
+
+def test_extras_that_exclude_each_other(planned):
+    with pytest.raises(
+        UsageError, match=r"pyproject\.toml:7: --extra cpu and --extra gpu exclude each other"
+    ):
+        planned({"pyproject.toml": RIVALS}, extras=["gpu", "cpu"])
+    for extra in ("cpu", "gpu"):
+        notes = planned({"pyproject.toml": RIVALS}, extras=[extra]).warnings
+        assert any("names the CPU-only build" in note for note in notes) == (extra == "cpu")
+
+
+def test_no_python_is_advised_that_the_project_rules_out(planned):
+    assert "other-python" not in [
+        way.id for way in planned({"pyproject.toml": RIVALS}, extras=["gpu"]).ways_forward
+    ]
+
+
 def test_poetry(planned):
     text = f"""
         [tool.poetry]

@@ -57,7 +57,7 @@ def _load_one_of(alternatives: list[str]) -> None:
 
 
 def _loader_error(path: str) -> str:
-    """Asked in a child: a spare library, such as the CPU twin of one in use, aborts on registering its names."""
+    """Asked in a child: the spare twin of a library in use aborts on registering the same operators."""
     import resource
 
     reading, writing = os.pipe()

@@ -47,6 +47,7 @@ def with_project(asked: Asked) -> tuple[Target, Wanted]:
     lines = [need for need in _gather(asked, asked.target).needs if need.name == "python"]
     python = asked.target.python if asked.python_from else _python_for(asked, lines)
     target, wanted = _on(asked, replace(asked.target, python=python))
+    wanted = replace(wanted, project_pythons=tuple(need.versions for need in lines))
     series, notes = target.python_series, list(target.assumptions)
     if lines and not asked.python_from and not wanted.preferred_folders and not wanted.relax:
         _check_python(asked, lines, target, wanted)

@@ -50,6 +50,8 @@ class Declared:
     needs: list[Need] = field(default_factory=list)
     extras: dict[str, list[Need]] = field(default_factory=dict)
     groups: dict[str, list[Need]] = field(default_factory=dict)
+    conflicts: list[tuple[str, list[tuple[str, str]]]] = field(default_factory=list)
+    """Each an origin, and the extras and groups that exclude one another there, like ("extra", "cpu")."""
     constraints: list[Need] = field(default_factory=list)
     overrides: list[Need] = field(default_factory=list)
     places: list[NamedIndex] = field(default_factory=list)

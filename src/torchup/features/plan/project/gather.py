@@ -85,7 +85,16 @@ def read_project(
             project.usual_python = Need("python", shown(folder / ".python-version"), f"=={usual[1]}.*")
     _check_names("extra", _split(extras), [root.extras for root, _ in project.roots])
     _check_names("group", project.groups, [root.groups for root, _ in project.roots])
+    for root, chosen in project.roots:
+        _check_conflicts(root, {"extra": chosen, "group": project.groups})
     return project
+
+
+def _check_conflicts(root: Declared, chosen: Mapping[str, Sequence[str]]) -> None:
+    for origin, rivals in root.conflicts:
+        clash = [f"--{kind} {name}" for kind, name in rivals if name in chosen[kind]]
+        if len(clash) > 1:
+            raise UsageError(f"{origin}: {' and '.join(clash)} exclude each other", "choose one of them")
 
 
 def _read(place: str, fetch: Fetch | None) -> list[Declared]:

@@ -81,6 +81,7 @@ def _joined(first: Declared, later: Declared, *, lists: bool) -> Declared:
         needs=first.needs + later.needs,
         extras={**later.extras, **first.extras},
         groups={**later.groups, **first.groups},
+        conflicts=first.conflicts + later.conflicts,
         constraints=first.constraints + later.constraints,
         overrides=first.overrides + later.overrides,
         places=first.places + later.places,

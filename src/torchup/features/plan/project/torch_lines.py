@@ -140,7 +140,8 @@ def _usable_channels(declared: Declared, target: Target) -> dict[str, str]:
             declared.notes.append(f"{origin} names nightly builds; they are taken only with --nightly")
         if flavour_of_channel(name).get("accelerator") == target.accelerator:
             usable[name.rpartition("/")[2]] = origin
-    if "cpu" in declared.channels and target.accelerator not in ("cpu", "mps") and not usable:
+    is_first = next(iter(declared.channels), None) == "cpu"  # torch's own source comes first
+    if "cpu" in declared.channels and target.accelerator not in ("cpu", "mps") and (is_first or not usable):
         declared.notes.append(
             f"{declared.channels['cpu']} names the CPU-only build; pass --cpu if you want that"
         )

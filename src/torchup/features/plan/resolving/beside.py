@@ -37,8 +37,8 @@ def settle_beside(
 ) -> Settled:
     """Of the ``kept`` packages, torch and its companions stay in any case, and the rest where they can."""
     target, store = problem.target, Store(tools.config.cache_dir)
-    paired = [name for name in ("torch", *COMPANIONS) if name in kept]
-    torch = Locked("torch", kept["torch"].version) if "torch" in kept else None
+    paired = {name: Locked(name, kept[name].version) for name in ("torch", *COMPANIONS) if name in kept}
+    torch = paired.get("torch")
     old_torch = torch is not None and needs_numpy1(torch.version or "", target.os)
     problem = replace(
         problem,

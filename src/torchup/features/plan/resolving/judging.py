@@ -38,8 +38,8 @@ class Bench:
     cuda: str | None
     installed: Mapping[str, Installed]
     """A package that stays is read where it is."""
-    paired: Sequence[str] = ()
-    """The companions that came with torch."""
+    paired: Mapping[str, Locked] = field(default_factory=dict)
+    """torch, and the companions that came with it."""
     unread: set[str] = field(default_factory=set)
     _around: Surroundings | None = None
     _lacking: Callable[[Sequence[str]], Sequence[str]] | None = None

@@ -276,7 +276,7 @@ class WheelRoute:
             build.cuda,
             ground.present,
         )
-        bench.paired = tuple(files)
+        bench.paired = files
 
         def attempt(online: bool) -> Solution:
             tools = self._tools(offer, online)

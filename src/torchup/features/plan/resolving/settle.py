@@ -13,7 +13,8 @@ from torchup.features.plan.choose import version_of
 from torchup.features.plan.needs import Change, Need, ProjectSettings
 from torchup.features.plan.resolving.judging import Bench
 from torchup.features.plan.resolving.lockfile import Locked
-from torchup.features.plan.resolving.pins import LoosePins
+from torchup.features.plan.resolving.outgrown import ImportCheck, Outgrown
+from torchup.features.plan.resolving.pins import LoosePins, Move
 from torchup.features.plan.resolving.releases import (
     ANCIENT_S,
     DAY_S,
@@ -29,7 +30,7 @@ from torchup.features.plan.resolving.uv_compile import (
     UnsatisfiableError,
     resolve,
 )
-from torchup.features.plan.resolving.wishes import Wish, twins, wishes_for
+from torchup.features.plan.resolving.wishes import Wish, remedies, twins, wishes_for
 from torchup.features.plan.result import Plan
 from torchup.judge.faults import Fault
 from torchup.judge.rules import cuda_in_name, for_cuda
@@ -71,7 +72,7 @@ class Lessons:
     released: dict[str, float | None] = field(default_factory=dict)
     """When each package with a fault came out."""
     wishes: dict[str, Wish | None] = field(default_factory=dict)
-    """None for one that was given up."""
+    """By their requirements. None for one that was given up."""
 
 
 @dataclass(frozen=True)
@@ -116,15 +117,21 @@ class Settler:
     def settle(self, first: list[Locked] | None = None) -> Settled:
         """``first`` is a resolution that has been made already. Raises ``NoSetError``."""
         hoped_for: dict[str, Locked] = {}
+        setback = None
         for _ in range(_MOST_ROUNDS):
             packages, first = first or self.resolved(), None
             hoped_for = hoped_for or {package.name: package for package in packages}
             faults = self.bench.faults(packages) if self.bench and self.needs else []
             by_name = {package.name: package for package in packages}
             faults = [*map(self._weighed, faults), *self._unbuildable(packages)]
-            if not any(fault.fatal for fault in faults) and not self._wish(by_name, faults):
-                self._check_hashes(packages)
-                return replace(self._conclude(packages, faults), setback=self._setback(hoped_for, by_name))
+            if not any(fault.fatal for fault in faults):
+                # How far a wish takes a package back is no setback.
+                setback, hoped_for = setback or self._setback(hoped_for, by_name), {}
+                outgrown = self._outgrown(by_name)
+                if not self._wish(by_name, faults, outgrown):
+                    self._check_hashes(packages)
+                    setback = setback or self._outgrown_torch(outgrown)
+                    return replace(self._conclude(packages, faults, outgrown), setback=setback)
             for fault in (fault for fault in faults if fault.fatal):
                 self._exclude(by_name[fault.package], fault)
         raise self._no_set(TorchupError(f"no set loaded in {_MOST_ROUNDS} tries", RELAX_HINT))
@@ -137,10 +144,36 @@ class Settler:
                 reason = f"predates torch {torch.version}, and its archive lacks the CUDA sources to compile"
                 yield Fault(each.name, each.version or "", "torch", reason, too_old=True)
 
-    def _wish(self, packages: Mapping[str, Locked], faults: Sequence[Fault]) -> bool:
+    def _outgrown(self, packages: Mapping[str, Locked]) -> list[Outgrown]:
+        users = [
+            packages[name] for name in sorted({need.name or "" for need in self.needs} & packages.keys())
+        ]
+        return ImportCheck(self.releases, self.sources).outgrown(users, {**packages, **self._paired})
+
+    @property
+    def _paired(self) -> Mapping[str, Locked]:
+        return self.bench.paired if self.bench else {}
+
+    def _outgrown_torch(self, outgrown: Sequence[Outgrown]) -> NoSetError | None:
+        """Only another build can bring an earlier torch or companion."""
+        for each in (each for each in outgrown if each.provider.name in self._paired):
+            self.lessons.released[each.user.name] = each.last.uploaded
+            fault = Fault(each.user.name, each.user.version or "", "torch", each.reason)
+            return NoSetError(str(fault), RELAX_HINT, [fault])
+        return None
+
+    def _wish(
+        self, packages: Mapping[str, Locked], faults: Sequence[Fault], outgrown: Sequence[Outgrown]
+    ) -> bool:
         """True when there are new wishes."""
-        known = self.lessons.wishes
-        new = {wish.name: wish for wish in wishes_for(self.needs, packages, faults) if wish.name not in known}
+        known, moves = self.lessons.wishes, self.lessons.pins.moves
+        wishes = list(wishes_for(self.needs, packages, faults))
+        for each in outgrown:
+            untried = remedies(each, may_rise=moves.get(each.user.name) is Move.UP)
+            wishes += [
+                wish for wish in untried if wish.requirement not in known and wish.name not in self._paired
+            ][:1]
+        new = {wish.requirement: wish for wish in wishes if wish.requirement not in known}
         known.update(new)
         return bool(new)
 
@@ -270,8 +303,10 @@ class Settler:
     def _give_way(self, error: UnsatisfiableError) -> bool:
         """Give up the least that may help: a wish, a pin, one of conda's names, then our own preferences."""
         lessons = self.lessons
-        for name in (name for name, wish in lessons.wishes.items() if wish and error.mentions(name)):
-            lessons.wishes[name] = None
+        for wish in (
+            wish for wish in reversed(lessons.wishes.values()) if wish and error.mentions(wish.name)
+        ):
+            lessons.wishes[wish.requirement] = None
             return True
         needs = self.sources.expanded(self.needs)
         condas = {need.name or "" for need in needs if need.from_conda} - lessons.left_out
@@ -387,7 +422,9 @@ class Settler:
             else None
         )
 
-    def _conclude(self, packages: list[Locked], lesser: Sequence[Fault]) -> Settled:
+    def _conclude(
+        self, packages: list[Locked], lesser: Sequence[Fault], outgrown: Sequence[Outgrown]
+    ) -> Settled:
         lessons = self.lessons
         versions = {each.name: each.version for each in packages if each.version}
         needs = (
@@ -410,11 +447,9 @@ class Settler:
             for name, fault in lessons.faults.items()
             if name not in versions
         ]
-        notes += [
-            f"{wish.name} {versions.get(wish.name)} was chosen, since {wish.why}"
-            for wish in lessons.wishes.values()
-            if wish
-        ]
+        wished = {wish.name: wish.why for wish in lessons.wishes.values() if wish}
+        notes += [f"{name} {versions.get(name)} was chosen, since {why}" for name, why in wished.items()]
+        notes += [f"{each}; the last that had it is {each.last.version}" for each in outgrown]
         last = {leader for leader, _ in twins(self.needs, lesser)}
         packages = [replace(each, goes_last=each.name in last) for each in packages]
         notes += [note for package in packages for note in self._remarks(package)]
@@ -426,7 +461,7 @@ class Settler:
             names = ", ".join(sorted(self.bench.unread))
             notes.append(f"the binaries of {names} could not be read from afar, so they were not judged")
         faulty = ("numpy" if fault.kind == "numpy" else name for name, fault in lessons.faults.items())
-        held = {name: versions[name] for name in (*faulty, *lessons.wishes) if name in versions}
+        held = {name: versions[name] for name in (*faulty, *wished) if name in versions}
         return Settled(packages, changes, tuple(dict.fromkeys(notes)), lessons.replaced, held)
 
     def _remarks(self, package: Locked) -> Iterator[str]:

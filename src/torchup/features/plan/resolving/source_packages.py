@@ -6,7 +6,7 @@ import re
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
@@ -23,6 +23,7 @@ from torchup.features.plan.resolving.lockfile import Locked, without_login
 from torchup.features.plan.target import Target
 from torchup.indexes.download import download
 from torchup.indexes.http import Client, local_path
+from torchup.judge.imports import Modules, foreign_imports
 from torchup.judge.store import Store
 from torchup.system.errors import TorchupError
 from torchup.system.files import text_of
@@ -47,6 +48,7 @@ class SourceFacts(NamedTuple):
     uses_pkg_resources: bool = False
     is_hollow: bool = False
     """Its setup.py downloads the publisher's wheel, and the kernels that it names were left out."""
+    imports: Sequence[Sequence[str]] = ()
 
 
 @dataclass
@@ -64,7 +66,7 @@ class SourcePackages:
     """For uv's isolated builds."""
     hollow: set[tuple[str, str]] = field(default_factory=set)
     _named: dict[str, SourceFacts] = field(default_factory=dict)
-    _compiles: dict[tuple[str, str], bool] = field(default_factory=dict)
+    _inspected: dict[tuple[str, str], SourceFacts] = field(default_factory=dict)
 
     def expanded(self, needs: Iterable[Need]) -> list[Need]:
         """The needs, then those of the repositories and archives among them. A folder's are there already."""
@@ -90,10 +92,10 @@ class SourcePackages:
     def inspect(self, package: Locked) -> bool:
         """Read a source release that uv chose. True when uv must be told what it requires."""
         key, place = (package.name, package.version or ""), package.entry["sdist"]
-        if key in self._compiles:
+        if key in self._inspected:
             return False
         facts = self._release(place.get("url") or place["path"], place.get("hashes", {}).get("sha256"))
-        self._compiles[key] = facts.compiles
+        self._inspected[key] = facts
         self.hollow.update([key] if facts.is_hollow else [])
         self._note_build_needs(facts)
         # uv takes the rest of a release's own word, but not the CUDA that it names.
@@ -104,11 +106,15 @@ class SourcePackages:
             self.notes.append(f"{' '.join(key)} states its requirements only in code, so some may be missing")
         return is_news
 
+    def facts_of(self, package: Locked) -> SourceFacts | None:
+        """Of a source release that has been inspected."""
+        return self._inspected.get((package.name, package.version or ""))
+
     def presume(self, name: str, version: str) -> bool:
         """Let uv take a release that it would have to build as needing nothing, until it has been read."""
         is_new = (name, version) not in self.known
         self.known.setdefault((name, version), Installed(name, version))
-        self._compiles.pop((name, version), None)
+        self._inspected.pop((name, version), None)
         return is_new
 
     def completed(self, package: Locked, settings: ProjectSettings) -> Locked:
@@ -116,7 +122,7 @@ class SourcePackages:
         facts = next((each for each in self._named.values() if each.name == package.name), None)
         if facts and not package.wheel and not package.entry:
             package = Locked(package.name, facts.version, entry=facts.entry, compiles=facts.compiles)
-        compiles = self._compiles.get((package.name, package.version or ""), package.compiles)
+        compiles = (self.facts_of(package) or package).compiles
         return replace(
             package,
             compiles=bool(package.entry) and (compiles or package.name in settings.no_build_isolation),
@@ -160,7 +166,8 @@ class SourcePackages:
 
     def _release(self, url: str, sha256: str | None) -> SourceFacts:
         row = self.store.remember(
-            sha256 and f"{sha256} source description", lambda: _read(self._unpack(url, sha256)[0], {})
+            sha256 and f"{sha256} source description and imports",
+            lambda: _read_release(self._unpack(url, sha256)[0]),
         )
         facts = SourceFacts(*row)
         return facts._replace(requires=tuple(facts.requires))
@@ -244,8 +251,15 @@ def _read(folder: Path, entry: Mapping[str, Any]) -> SourceFacts:
         if name.count("/") < _READ_DEPTH - 1
     ]
     is_hollow = "releases/download" in script and bool(kernels) and not any(folder.rglob("*.cu"))
-    requires = tuple(tree.requires)
-    return SourceFacts(tree.name, tree.version, requires, complete, tree.compiles, entry, is_old, is_hollow)
+    facts = SourceFacts(tree.name, tree.version, tuple(tree.requires), complete, tree.compiles, entry)
+    return facts._replace(uses_pkg_resources=is_old, is_hollow=is_hollow)
+
+
+def _read_release(folder: Path) -> SourceFacts:
+    facts, top = _read(folder, {}), folder / "src" if any(folder.glob("src/*/__init__.py")) else folder
+    paths = {path.relative_to(top).as_posix() for path in top.rglob("*.py")}
+    modules = Modules(paths, lambda path: text_of(top / path))
+    return facts._replace(imports=foreign_imports(modules, facts.name or ""))
 
 
 def _need(requirement: Requirement, origin: str, relaxable: bool) -> Need:

@@ -67,6 +67,7 @@ class UnsatisfiableError(TorchupError):
     def cause(self) -> str:
         """The start of uv's account, which is where the facts are."""
         reasoning = re.sub(r"^.*?Because ", "", self.said).replace(f"{_REQUEST}==0 depends on", "you require")
+        reasoning = re.sub(r"^there is no version of torch==\S+ and ", "", reasoning)  # It saw only ours.
         return re.split(r",? we can conclude| hint:", reasoning)[0][:_CAUSE_CHARACTERS]
 
     def lacks(self, name: str) -> bool:

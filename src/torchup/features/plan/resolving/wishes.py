@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchup.features.plan.needs import Need
 from torchup.features.plan.resolving.lockfile import Locked
+from torchup.features.plan.resolving.outgrown import Outgrown
 from torchup.features.plan.resolving.releases import is_earlier
 from torchup.features.plan.resolving.source_packages import WITH_PKG_RESOURCES
 from torchup.judge.faults import Fault
@@ -41,6 +42,14 @@ def wishes_for(
         if follower not in pinned and version != packages[follower].version:
             why = f"it shares its files with {leader}, and two releases of them do not mix"
             yield Wish(follower, f"{follower}=={version}", why)
+
+
+def remedies(outgrown: Outgrown, may_rise: bool) -> Iterator[Wish]:
+    """The better first. ``may_rise`` is for a user whose pin is being moved in any case."""
+    user, provider = outgrown.user, outgrown.provider
+    yield Wish(provider.name, f"{provider.name}<={outgrown.last.version}", str(outgrown))
+    if may_rise:
+        yield Wish(user.name, f"{user.name}>{user.version}", str(outgrown))
 
 
 def twins(needs: Sequence[Need], faults: Sequence[Fault]) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,79 @@
+"""Reading what a package imports, and what another offers, from their text."""
+
+import ast
+
+import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
+
+from torchup.judge.imports import Import, Modules, foreign_imports, lacking
+
+
+def modules(files):
+    return Modules(files, files.__getitem__)
+
+
+def imported(files, name="pack"):
+    return sorted(map(str, foreign_imports(modules(files), name)))
+
+
+def test_own_modules_are_followed_and_only_sure_imports_count():
+    files = {
+        "pack/__init__.py": '"""Use:\nimport prose\n"""\nfrom .deep import leaf\nimport a.b as c, d #, e',
+        "pack/deep/__init__.py": "try:\n    import optional\nexcept ImportError:\n    pass\n",
+        "pack/deep/leaf.py": "from ..side import *\r\nfrom f import (\r\n  g as h,  # (old)\r\n  i,\r\n)",
+        "pack/side.py": "import pack\nfrom j import \\\n    k\nfrom m import *\n",
+        "pack/unused.py": "import never\n",
+        "tests/__init__.py": "import pytest\n",
+    }
+    assert imported(files) == imported(files, "named-otherwise") == ["a.b", "d", "f.g", "f.i", "j.k", "m"]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "files", "is_lost"),
+    [
+        (("p", "x"), {"p/__init__.py": "xy = 1"}, True),
+        (("p", "x"), {"p/__init__.py": "LAZY = {'m': ['x']}"}, False),
+        (("p", "x"), {"p/__init__.py": "from .m import *"}, False),
+        (("p", "x"), {"p.py": "def __getattr__(name): ..."}, False),
+        (("p", "x"), {"p/__init__.py": "", "p/x.abi3.so": ""}, False),
+        (("p._C", "x"), {"p/__init__.py": "", "p/_C.so": ""}, False),
+        (("p.old", ""), {"p/__init__.py": "", "p/older.py": ""}, True),
+        (("p.old.deep", "x"), {"p/__init__.py": "sys.modules[f'p.{name}'] for name in ['old']"}, False),
+    ],
+)
+def test_what_counts_as_lost(wanted, files, is_lost):
+    assert bool(lacking(modules(files), [Import(*wanted)])) == is_lost
+
+
+NAMES = st.sampled_from(["a", "b2", "_c", "important", "fromage"])
+DOTTED = st.lists(NAMES, min_size=1, max_size=3).map(".".join)
+LISTED = st.lists(st.one_of(NAMES, NAMES.map("{} as z".format)), min_size=1, max_size=3)
+STATEMENTS = st.one_of(
+    DOTTED.map("import {}".format),
+    st.builds(lambda origin, names: f"from {origin} import {', '.join(names)}", DOTTED, LISTED),
+    st.builds(
+        lambda origin, names: f"from {origin} import (" + ",  # it's\n ".join(names) + ")", DOTTED, LISTED
+    ),
+    DOTTED.map("if a:\n    import {}".format),
+    DOTTED.map("text = '''\nimport {}\n'''".format),
+    st.sampled_from(["important = '#'", "# import a", "mark = \"'''\"", "mark = '\\''"]),
+)
+
+
+@seed(13)
+@given(st.lists(STATEMENTS, max_size=8).map("\n".join))
+def test_it_finds_what_python_finds_at_the_top_level(text):
+    statements = (each for each in ast.parse(text).body if isinstance(each, (ast.Import, ast.ImportFrom)))
+    expected = {
+        f"{getattr(each, 'module', '')}.{name.name}".strip(".") for each in statements for name in each.names
+    }
+    assert imported({"pack/__init__.py": text}) == sorted(expected)
+
+
+@seed(13)
+@given(st.lists(st.sampled_from([*"a .,()*'\"\\#\n;", "import ", "\nfrom "])).map("".join))
+def test_any_text_is_read(text):
+    found = foreign_imports(modules({"pack/__init__.py": f"import a\nfrom {text} import {text}"}), "pack")
+    assert found[0] == Import("a")
+    lacking(modules({"a/__init__.py": text}), found)
