@@ -84,10 +84,10 @@ def _read_uv_settings(uv: Value, declared: Declared) -> None:
     declared.overrides += _needs(uv["override-dependencies"])
     for rivals in uv["conflicts"]:
         own = (each for each in rivals if not each["package"])
-        names = [
+        parts = [
             (kind, normalise(each[kind].text)) for each in own for kind in ("extra", "group") if each[kind]
         ]
-        declared.conflicts.append((uv.file.origin(rivals.line), names))
+        declared.conflicts.append((uv.file.origin(rivals.line), parts))
     for index in uv["index"]:
         if not index["url"]:
             raise index.error("has no url")
