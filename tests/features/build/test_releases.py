@@ -100,6 +100,11 @@ def test_cuda_13_has_another_static_cufft(bench):
     assert list(bench.findings("2.14.1", static_cuda=True)) == [("build-static-library-missing", "error")]
 
 
+def test_a_backport_does_not_hide_the_standard_library(bench, tmp_path):
+    argv = bench.plan(tree_of(tmp_path, "2.2.2", ["dataclasses", "typing_extensions"])).steps[0].argv
+    assert "typing_extensions" in argv and "dataclasses" not in argv
+
+
 @pytest.mark.parametrize(("version", "bounded"), [("2.2.2", True), ("2.3.0", False)])
 def test_an_old_tree_is_kept_from_numpy_2(bench, tmp_path, version, bounded):
     (bench.site / "numpy-2.1.0.dist-info").mkdir()

@@ -17,6 +17,8 @@ from torchup.system.step import Step
 from torchup.system.units import numbers
 
 # These must be the environment's own: a second torch would give the extension the wrong ABI.
+_BACKPORTS = ("argparse", "dataclasses", "enum34", "pathlib", "typing")
+"""On PYTHONPATH, these would hide the standard library's modules."""
 _NEVER_INSTALLED = ("torch", "torchvision", "torchaudio")
 
 
@@ -99,7 +101,7 @@ def _missing_requirements(situation: Situation) -> Iterator[str]:
         requirement = _parsed(text, project.name)
         name = canonicalize_name(requirement.name)
         met = name in at_hand and requirement.specifier.contains(at_hand[name], prereleases=True)
-        if not (met or name in _NEVER_INSTALLED or (name == "ninja" and name in tools.programs)):
+        if not (met or name in (*_NEVER_INSTALLED, *_BACKPORTS) or (name == "ninja" and name in tools.programs)):
             yield text
 
 
