@@ -1,12 +1,13 @@
 """Reading what a package imports, and what another offers, from their text."""
 
 import ast
+from textwrap import dedent
 
 import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from torchup.judge.imports import Import, Modules, foreign_imports, lacking
+from torchup.judge.imports import Modules, foreign_names, lacking
 
 
 def modules(files):
@@ -14,7 +15,7 @@ def modules(files):
 
 
 def imported(files, name="pack"):
-    return sorted(map(str, foreign_imports(modules(files), name)))
+    return sorted(foreign_names(modules(files), name))
 
 
 def test_own_modules_are_followed_and_only_sure_imports_count():
@@ -29,21 +30,48 @@ def test_own_modules_are_followed_and_only_sure_imports_count():
     assert imported(files) == imported(files, "named-otherwise") == ["a.b", "d", "f.g", "f.i", "j.k", "m"]
 
 
+def test_names_that_are_looked_up_on_import_count_too():
+    text = """
+        import torch.nn, numpy as np
+        from torch import jit
+        Output = jit.script(Output)
+        torch.cache = np.float if old else None
+        torch.limit = 2
+        class Net(torch.nn.Module):
+            @torch.jit.export
+            def forward(self):
+                return torch.only_when_called()
+    """
+    found = set(imported({"pack/__init__.py": dedent(text)})) - {"torch.nn", "numpy", "torch.jit"}
+    assert found == {"torch.jit.script", "torch.nn.Module", "torch.jit.export"}
+
+
 @pytest.mark.parametrize(
-    ("wanted", "files", "is_lost"),
+    "loading",
+    ["nets = [import_module(name) for name in found]", "def load():\n    pkgutil.walk_packages(path)"],
+)
+def test_a_package_that_imports_whatever_it_holds(loading):
+    assert imported({"pack/__init__.py": loading, "pack/nets/one.py": "import a"}) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "is_lost"),
     [
-        (("p", "x"), {"p/__init__.py": "xy = 1"}, True),
-        (("p", "x"), {"p/__init__.py": "LAZY = {'m': ['x']}"}, False),
-        (("p", "x"), {"p/__init__.py": "from .m import *"}, False),
-        (("p", "x"), {"p.py": "def __getattr__(name): ..."}, False),
-        (("p", "x"), {"p/__init__.py": "", "p/x.abi3.so": ""}, False),
-        (("p._C", "x"), {"p/__init__.py": "", "p/_C.so": ""}, False),
-        (("p.old", ""), {"p/__init__.py": "", "p/older.py": ""}, True),
-        (("p.old.deep", "x"), {"p/__init__.py": "sys.modules[f'p.{name}'] for name in ['old']"}, False),
+        ("p.x", {"p/__init__.py": "xy = 1"}, True),
+        ("p.x.y", {"p/__init__.py": "from ._x import x as _x  # x\nwarn('no x here', self.x)"}, True),
+        ("p.x.y", {"p/__init__.py": "class x: ..."}, False),
+        ("p.x", {"p/__init__.py": "LAZY = {'m': ['x']}"}, False),
+        ("p.x", {"p/__init__.py": "from .m import *"}, False),
+        ("p.x", {"p.py": "def __getattr__(name): ..."}, False),
+        ("p.x", {"p/__init__.py": "", "p/x.abi3.so": ""}, False),
+        ("p._C.x", {"p/__init__.py": "", "p/_C.so": ""}, False),
+        ("p.old", {"p/__init__.py": "", "p/older.py": ""}, True),
+        ("p.old.deep", {"p/__init__.py": "sys.modules[f'p.{name}'] for name in ['old']"}, False),
+        ("other.x", {"p/__init__.py": ""}, False),
     ],
 )
-def test_what_counts_as_lost(wanted, files, is_lost):
-    assert bool(lacking(modules(files), [Import(*wanted)])) == is_lost
+def test_what_counts_as_lost(name, files, is_lost):
+    assert bool(lacking(modules(files), [name])) == is_lost
 
 
 NAMES = st.sampled_from(["a", "b2", "_c", "important", "fromage"])
@@ -74,6 +102,6 @@ def test_it_finds_what_python_finds_at_the_top_level(text):
 @seed(13)
 @given(st.lists(st.sampled_from([*"a .,()*'\"\\#\n;", "import ", "\nfrom "])).map("".join))
 def test_any_text_is_read(text):
-    found = foreign_imports(modules({"pack/__init__.py": f"import a\nfrom {text} import {text}"}), "pack")
-    assert found[0] == Import("a")
+    found = foreign_names(modules({"pack/__init__.py": f"import a\nfrom {text} import {text}"}), "pack")
+    assert found[0] == "a"
     lacking(modules({"a/__init__.py": text}), found)

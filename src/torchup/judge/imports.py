@@ -1,85 +1,103 @@
-"""What a package takes from others when it is imported, and whether they still have it. Nothing is run."""
+"""What a package takes from others when it is imported, and whether they still have it. Nothing is run.
+
+Patterns stand in for a parser: they read newer syntax than this Python's, and thousands of files a second.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Callable, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Callable
 
-_MOST_MODULES = 500
+_MOST_MODULES = 1000
 _NOT_CODE = re.compile(
     r"""(?s)\"{3}.*?\"{3}|'{3}.*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#[^\n]*|\\\n"""
 )
-_AT_THE_MARGIN = re.compile(r"(?m)^(?:from +([\w.]+) +)?import\b *(\([^)]*\)|[^\n;]*)")
-"""An indented import may be conditional, or never reached."""
+# What is indented may be conditional, or never reached. A method's decorator is neither.
+_IMPORT = re.compile(r"(?m)^(?:from +([\w.]+) +)?import\b *(\([^)]*\)|[^\n;]*)")
+_STATEMENT = re.compile(
+    r"(?m)^(?:(?: {4})?@|(?!from |import |def |async )\w)(?!.*\b(?:if|lambda|and|or)\b).*"
+)
+_DOTTED = re.compile(r"(?<![\w.])(\w+)((?:\.\w+)+)(?![\w.]| *=[^=])")
+_IMPORTS_ALL = re.compile(r"(?m)\bwalk_packages\(|^\w.*\bimport_module\(")
+_MAKES_NAMES = r"import \*|^def __getattr__|^__getattr__ =|\bglobals\(\)"
 
 
-class Import(NamedTuple):
-    module: str
-    name: str = ""
-
-    def __str__(self) -> str:
-        return ".".join(filter(None, self))
-
-
-class Modules(NamedTuple):
+@dataclass(frozen=True)
+class Modules:
     """The files of one package, by their paths from site-packages."""
 
     paths: Collection[str]
     text: Callable[[str], str]
 
+    @cached_property
+    def names(self) -> set[str]:
+        """Of its modules and folders, compiled ones included."""
+        files = (path.partition(".")[0].split("/") for path in self.paths)
+        return {".".join(parts[: count + 1]) for parts in files for count in range(len(parts))}
+
     def source_of(self, module: str) -> str | None:
         stem = module.replace(".", "/")
         return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self.paths), None)
 
-    def has(self, module: str) -> bool:
-        """As source, as a folder or compiled."""
-        stem = module.replace(".", "/")
-        return any(path.startswith((f"{stem}/", f"{stem}.")) for path in self.paths)
+    def code_of(self, module: str) -> str:
+        """Without its comments, and without the strings that cannot be names."""
+        path = self.source_of(module)
+        text = self.text(path).replace("\r", "") if path else ""
+        return _NOT_CODE.sub(lambda found: found[0] if found[0][1:-1].isidentifier() else " ", text)
 
 
-def foreign_imports(modules: Modules, name: str) -> list[Import]:
-    """Those that importing the package of this name is sure to make."""
+def foreign_names(modules: Modules, package: str) -> list[str]:
+    """Like "torch.jit.script": what importing the package is sure to import, or to look up."""
     tops = {path.partition("/")[0] for path in modules.paths if re.fullmatch(r"\w+/__init__\.py", path)}
-    waiting = [top for top in tops if top.lower() == name.replace("-", "_")] or sorted(tops - {"tests"})[:1]
-    found: dict[Import, None] = {}
+    own = [top for top in tops if top.lower() == package.replace("-", "_")] or sorted(tops - {"tests"})[:1]
+    waiting, seen, found = list(own), set(own), dict[str, None]()
     for _, module in zip(range(_MOST_MODULES), waiting):
-        for each in _imports_in(modules, module):
-            parts = str(each).split(".")
-            if parts[0] not in tops:
-                found[each] = None
-                continue
-            parents = (".".join(parts[: count + 1]) for count in range(len(parts)))
-            waiting += [own for own in parents if own not in waiting and modules.source_of(own)]
+        code, reached = modules.code_of(module), list[str]()
+        for name in _names_in(code, modules.source_of(module) or ""):
+            parts = name.split(".")
+            if parts[0] in tops:
+                reached += (".".join(parts[: count + 1]) for count in range(len(parts)))
+            else:
+                found[name] = None
+        if sign := _IMPORTS_ALL.search(code):
+            below = own[0] if "walk_packages" in sign[0] else module
+            reached += sorted(name for name in modules.names if name.startswith(f"{below}."))
+        waiting += [name for name in dict.fromkeys(reached) if name not in seen and modules.source_of(name)]
+        seen.update(reached)
     return list(found)
 
 
-def _imports_in(modules: Modules, module: str) -> Iterator[Import]:
-    path = modules.source_of(module) or ""
-    for origin, listed in _AT_THE_MARGIN.findall(_NOT_CODE.sub(" ", modules.text(path).replace("\r", ""))):
+def _names_in(code: str, path: str) -> Iterator[str]:
+    bound = {}
+    for origin, listed in _IMPORT.findall(code):
         if dots := len(origin) - len(origin.lstrip(".")):
             origin = ".".join((*path.split("/")[:-dots], origin[dots:])).strip(".")
         for words in filter(None, map(str.split, listed.strip("()").split(","))):
-            yield Import(origin, words[0].strip("*")) if origin else Import(words[0])
+            name, top = f"{origin}.{words[0]}".strip(".*"), words[0].partition(".")[0]
+            bound.update({words[-1]: name} if origin or len(words) > 1 else {top: top})
+            yield name
+    for statement in _STATEMENT.findall(code):
+        yield from (bound[first] + rest for first, rest in _DOTTED.findall(statement) if first in bound)
 
 
-def lacking(modules: Modules, imports: Sequence[Import]) -> list[Import]:
-    """What a module so much as mentions, or may make up when it runs, counts as there."""
+def lacking(modules: Modules, names: Sequence[str]) -> list[str]:
+    """Of this package's names. What a module's code mentions, or may make up as it runs, counts as there."""
 
-    def says(module: str, sign: str) -> bool:
-        path = modules.source_of(module)
-        return bool(path and re.search(sign, modules.text(path)))
+    def is_lost(parts: list[str]) -> bool:
+        count = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in modules.names), 0)
+        module = ".".join(parts[:count])
+        if count in (0, len(parts)) or not modules.source_of(module):
+            return False
+        name, code = re.escape(parts[count]), modules.code_of(module)
+        return not re.search(rf"(?m)(?<![\w.]){name}\b(?! +as )|{_MAKES_NAMES}", code)
 
-    def is_there(each: Import) -> bool:
-        if not modules.has(each.module):
-            parts = each.module.split(".")
-            count = next((n for n in range(len(parts) - 1, 0, -1) if modules.has(".".join(parts[:n]))), 0)
-            return all(
-                says(".".join(parts[:count]), sign)
-                for sign in (r"sys\.modules", rf"\b{re.escape(parts[count])}\b")
-            )
-        if not (each.name and modules.source_of(each.module)) or modules.has(str(each)):
-            return True
-        return says(each.module, rf"(?m)\b{re.escape(each.name)}\b|import \*|^def __getattr__|^__getattr__ =")
+    return [name for name in names if is_lost(name.split("."))]
 
-    return [each for each in imports if not is_there(each)]
+
+def is_imported(modules: Modules, top: str) -> bool:
+    """By any of its modules, whether or not importing the package reaches that one."""
+    statement = re.compile(rf"(?m)^(?:from|import) {top}\b")
+    return any(statement.search(modules.text(path)) for path in modules.paths if path.endswith(".py"))

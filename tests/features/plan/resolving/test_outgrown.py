@@ -70,3 +70,22 @@ def test_torch_moves_to_the_companion_that_has_the_module(shelf, tmp_path):
     assert resolved(shelf, tmp_path, "upscale").packages["torch"] == "2.12.0"
     held = resolved(shelf, tmp_path, "upscale", torch="2.14")
     assert "imports torchvision.old, which torchvision 0.29.0 no longer has" in held.warnings[-1]
+
+
+def test_a_package_that_is_newer_than_torch_can_still_need_the_one_before(shelf, tmp_path):
+    for version, vision, jit in [("2.12.0", "0.27.0", "script = 1"), ("2.14.0", "0.29.0", "")]:
+        files = {"torch/jit/__init__.py": jit}
+        shelf.world.release(version, vision, files=files)
+    shelf.dates[f"torch-2.12.0-{tag()}.whl"] = "2026-05-01"
+    module(shelf, "graphs", "1.0", "import torch\nOut = torch.jit.script(Out)\n", "2026-09-20", ["torch"])
+    plan = resolved(shelf, tmp_path, "graphs")
+    assert plan.packages["torch"] == "2.12.0"
+    assert "graphs 1.0 imports torch.jit.script, which torch 2.14.0 no longer has" in plan.warnings[-1]
+
+
+def test_packaging_comes_with_a_package_that_takes_it_for_granted(shelf, tmp_path):
+    shelf.add("packaging", "26.0")
+    shelf.add("fused", "1.0", {"fused/ops.py": "from packaging.version import Version"}, platform=PURE)
+    shelf.add("plain", "1.0")
+    assert "packaging" in resolved(shelf, tmp_path, "fused").packages
+    assert "packaging" not in resolved(shelf, tmp_path, "plain").packages

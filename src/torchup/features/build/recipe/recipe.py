@@ -101,7 +101,9 @@ def _missing_requirements(situation: Situation) -> Iterator[str]:
         requirement = _parsed(text, project.name)
         name = canonicalize_name(requirement.name)
         met = name in at_hand and requirement.specifier.contains(at_hand[name], prereleases=True)
-        if not (met or name in (*_NEVER_INSTALLED, *_BACKPORTS) or (name == "ninja" and name in tools.programs)):
+        if not (
+            met or name in (*_NEVER_INSTALLED, *_BACKPORTS) or (name == "ninja" and name in tools.programs)
+        ):
             yield text
 
 

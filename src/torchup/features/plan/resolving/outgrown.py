@@ -1,7 +1,8 @@
-"""An old package that imports what a newer one has since dropped, though its metadata allows the pair."""
+"""A package that imports what another has since dropped, though its metadata allows the pair."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,23 +10,27 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from torchup.binary.span import DamagedFileError
+from torchup.catalogue.build import COMPANIONS
 from torchup.environment.installed import Installed
+from torchup.features.plan.choose import version_of
 from torchup.features.plan.resolving.lockfile import Locked
-from torchup.features.plan.resolving.releases import DAY_S, Releases, is_earlier
+from torchup.features.plan.resolving.releases import DAY_S, Releases, is_compiled, is_earlier
 from torchup.features.plan.resolving.source_packages import SourcePackages
 from torchup.indexes.http import NoRangesError
 from torchup.indexes.reader import in_parallel
 from torchup.indexes.wheel_file import WheelFile
 from torchup.judge.files import wheel_modules
-from torchup.judge.imports import Import, Modules, foreign_imports, lacking
+from torchup.judge.imports import Modules, foreign_names, is_imported, lacking
 
 _LATER_S = 30 * DAY_S
+_CATCHING_UP_S = 90 * DAY_S
+"""A release can be made for what was current this long before it."""
 
 
 class Outgrown(NamedTuple):
     user: Locked
     provider: Locked
-    lost: Import
+    lost: str
     last: WheelFile
     """The provider's last release that has all that was lost."""
 
@@ -39,66 +44,78 @@ class Outgrown(NamedTuple):
 
 @dataclass(frozen=True)
 class ImportCheck:
-    """A name counts as lost only if the provider had it when its user came out, so nothing is guessed."""
+    """A name counts as lost only if an earlier release is seen to have it, so nothing is guessed."""
 
     releases: Releases
     sources: SourcePackages
 
     def outgrown(self, users: Sequence[Locked], packages: Mapping[str, Locked]) -> list[Outgrown]:
-        newest = max((each.uploaded or 0 for each in packages.values()), default=0)
-        old = [each for each in users if is_earlier(each.uploaded, newest, _LATER_S)]
-        return [
-            each for found in in_parallel(lambda user: list(self._of(user, packages)), old) for each in found
-        ]
+        found = in_parallel(lambda user: list(self._of(user, packages)), users)
+        return [each for some in found for each in some]
+
+    def importing(self, top: str, users: Sequence[Locked]) -> Iterator[Locked]:
+        for user in users:
+            with suppress(NoRangesError, DamagedFileError):
+                wheel, read = user.wheel, partial(is_imported, top=top)
+                if (
+                    wheel
+                    and user.uploaded
+                    and not is_compiled(wheel)
+                    and self._read(wheel, f"imports {top}", read)
+                ):
+                    yield user
 
     def _of(self, user: Locked, packages: Mapping[str, Locked]) -> Iterator[Outgrown]:
+        """PyTorch is checked whatever its age, since torchup chose it."""
         wheel, source = user.wheel, self.sources.facts_of(user)
+        if not (user.uploaded and (wheel or source)):
+            return
         with suppress(NoRangesError, DamagedFileError):
-            requires = (
-                self.releases.reader.facts(wheel).requires if wheel else source.requires if source else ()
-            )
-            for name in sorted(Installed("", "", requires).needs() & packages.keys()):
+            requires = self._read(wheel, "related", _related) if wheel else source.requires if source else ()
+            for name in sorted(Installed("", "", requires).needs() & packages.keys() - {user.name}):
                 provider = packages[name]
-                if provider.wheel and is_earlier(user.uploaded, provider.uploaded, _LATER_S):
-                    read = partial(foreign_imports, name=user.name)
-                    imports = (
-                        self._read(wheel, "imports", read) if wheel else source.imports if source else ()
-                    )
-                    yield from self._lost(user, provider, provider.wheel, [Import(*row) for row in imports])
+                if name in ("torch", *COMPANIONS) or is_earlier(user.uploaded, provider.uploaded, _LATER_S):
+                    read = partial(foreign_names, package=user.name)
+                    names = self._read(wheel, "imports", read) if wheel else source.imports if source else ()
+                    yield from self._lost(user, provider, names)
 
-    def _lost(
-        self, user: Locked, provider: Locked, wheel: WheelFile, imports: list[Import]
-    ) -> Iterator[Outgrown]:
-        def own(modules: Modules) -> list[str]:
-            return sorted({path.partition("/")[0].partition(".")[0] for path in modules.paths})
+    def _lost(self, user: Locked, provider: Locked, names: Sequence[str]) -> Iterator[Outgrown]:
+        lost = self._lacking(provider.wheel, names) if provider.wheel else []
+        release = version_of(version_of(provider.version or "0").public)
+        files = self.releases.usable(provider.name) if lost else []
+        files = [file for file in files if version_of(file.version) < release]
+        for by_s in (0, _CATCHING_UP_S):
+            had = next(
+                (n for n, file in enumerate(files) if is_earlier(file.uploaded, user.uploaded, by_s)), -1
+            )
+            never = self._lacking(files[had], lost) if had >= 0 else lost
+            if once := [name for name in lost if name not in never]:
+                lacks = -1
+                while had - lacks > 1:
+                    middle = (had + lacks) // 2
+                    had, lacks = (had, middle) if self._lacking(files[middle], once) else (middle, lacks)
+                yield Outgrown(user, provider, once[0], files[had])
+                return
 
-        tops = self._read(wheel, "top modules", own) if imports else ()
-        lost = self._lacking(wheel, [each for each in imports if each.module.partition(".")[0] in tops])
-        if not lost:
-            return
-        files = [
-            file
-            for file in self.releases.usable(provider.name)
-            if is_earlier(file.uploaded, provider.uploaded)
-        ]
-        had = next((n for n, file in enumerate(files) if is_earlier(file.uploaded, user.uploaded)), None)
-        if had is None:
-            return
-        never = self._lacking(files[had], lost)
-        lost, lacks = [each for each in lost if each not in never], -1
-        while lost and had - lacks > 1:
-            middle = (had + lacks) // 2
-            had, lacks = (had, middle) if self._lacking(files[middle], lost) else (middle, lacks)
-        yield from (Outgrown(user, provider, each, files[had]) for each in lost[:1])
-
-    def _lacking(self, wheel: WheelFile, imports: list[Import]) -> list[Import]:
-        subject = f"lacks {' '.join(map(str, imports))}"
-        rows = self._read(wheel, subject, partial(lacking, imports=imports)) if imports else ()
-        return [Import(*row) for row in rows]
+    def _lacking(self, wheel: WheelFile, names: Sequence[str]) -> list[str]:
+        return list(
+            self._read(wheel, f"lacks {' '.join(names)}", partial(lacking, names=names)) if names else ()
+        )
 
     def _read(self, wheel: WheelFile, subject: str, read: Callable[[Modules], Any]) -> Any:
         def opened() -> Any:
-            with wheel_modules(self.sources.client, wheel.url, whole=subject == "imports") as modules:
+            with wheel_modules(
+                self.sources.client, wheel.url, whole=subject.startswith("imports")
+            ) as modules:
                 return read(modules)
 
-        return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} {subject}", opened)
+        return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} modules {subject}", opened)
+
+
+def _related(modules: Modules) -> list[str]:
+    """What it requires. Many leave it to the user to bring torch, and only speak of it."""
+    metadata = "".join(modules.text(path) for path in modules.paths if path.endswith(".dist-info/METADATA"))
+    return [
+        *re.findall(r"(?m)^Requires-Dist: *([\w.-]+)", metadata),
+        *["torch"] * ("torch" in metadata.lower()),
+    ]

@@ -127,7 +127,7 @@ class Settler:
             if not any(fault.fatal for fault in faults):
                 # How far a wish takes a package back is no setback.
                 setback, hoped_for = setback or self._setback(hoped_for, by_name), {}
-                outgrown = self._outgrown(by_name)
+                outgrown = self._imports.outgrown(self._asked(by_name), {**by_name, **self._paired})
                 if not self._wish(by_name, faults, outgrown):
                     self._check_hashes(packages)
                     setback = setback or self._outgrown_torch(outgrown)
@@ -144,11 +144,12 @@ class Settler:
                 reason = f"predates torch {torch.version}, and its archive lacks the CUDA sources to compile"
                 yield Fault(each.name, each.version or "", "torch", reason, too_old=True)
 
-    def _outgrown(self, packages: Mapping[str, Locked]) -> list[Outgrown]:
-        users = [
-            packages[name] for name in sorted({need.name or "" for need in self.needs} & packages.keys())
-        ]
-        return ImportCheck(self.releases, self.sources).outgrown(users, {**packages, **self._paired})
+    def _asked(self, packages: Mapping[str, Locked]) -> list[Locked]:
+        return [packages[name] for name in sorted({need.name or "" for need in self.needs} & packages.keys())]
+
+    @property
+    def _imports(self) -> ImportCheck:
+        return ImportCheck(self.releases, self.sources)
 
     @property
     def _paired(self) -> Mapping[str, Locked]:
@@ -168,6 +169,11 @@ class Settler:
         """True when there are new wishes."""
         known, moves = self.lessons.wishes, self.lessons.pins.moves
         wishes = list(wishes_for(self.needs, packages, faults))
+        if "packaging" not in packages:
+            users = self._imports.importing("packaging", self._asked(packages))
+            wishes += [Wish("packaging", "packaging", f"{user.name} imports it unasked") for user in users][
+                :1
+            ]
         for each in outgrown:
             untried = remedies(each, may_rise=moves.get(each.user.name) is Move.UP)
             wishes += [

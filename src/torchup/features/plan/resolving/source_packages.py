@@ -23,7 +23,7 @@ from torchup.features.plan.resolving.lockfile import Locked, without_login
 from torchup.features.plan.target import Target
 from torchup.indexes.download import download
 from torchup.indexes.http import Client, local_path
-from torchup.judge.imports import Modules, foreign_imports
+from torchup.judge.imports import Modules, foreign_names
 from torchup.judge.store import Store
 from torchup.system.errors import TorchupError
 from torchup.system.files import text_of
@@ -48,7 +48,7 @@ class SourceFacts(NamedTuple):
     uses_pkg_resources: bool = False
     is_hollow: bool = False
     """Its setup.py downloads the publisher's wheel, and the kernels that it names were left out."""
-    imports: Sequence[Sequence[str]] = ()
+    imports: Sequence[str] = ()
 
 
 @dataclass
@@ -166,7 +166,7 @@ class SourcePackages:
 
     def _release(self, url: str, sha256: str | None) -> SourceFacts:
         row = self.store.remember(
-            sha256 and f"{sha256} source description and imports",
+            sha256 and f"{sha256} source description and names",
             lambda: _read_release(self._unpack(url, sha256)[0]),
         )
         facts = SourceFacts(*row)
@@ -259,7 +259,7 @@ def _read_release(folder: Path) -> SourceFacts:
     facts, top = _read(folder, {}), folder / "src" if any(folder.glob("src/*/__init__.py")) else folder
     paths = {path.relative_to(top).as_posix() for path in top.rglob("*.py")}
     modules = Modules(paths, lambda path: text_of(top / path))
-    return facts._replace(imports=foreign_imports(modules, facts.name or ""))
+    return facts._replace(imports=foreign_names(modules, facts.name or ""))
 
 
 def _need(requirement: Requirement, origin: str, relaxable: bool) -> Need:
