@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from torchup.judge.imports import Modules, foreign_names, lacking
+from torchup.judge.imports import Modules, dotted, foreign_names, lacking
 
 
 def modules(files):
@@ -15,7 +15,7 @@ def modules(files):
 
 
 def imported(files, name="pack"):
-    return sorted(foreign_names(modules(files), name))
+    return sorted({dotted(each) for each in foreign_names(modules(files), name)})
 
 
 def test_own_modules_are_followed_and_only_sure_imports_count():
@@ -57,17 +57,17 @@ def test_a_package_that_imports_whatever_it_holds(loading):
 @pytest.mark.parametrize(
     ("name", "files", "is_lost"),
     [
-        ("p.x", {"p/__init__.py": "xy = 1"}, True),
-        ("p.x.y", {"p/__init__.py": "from ._x import x as _x  # x\nwarn('no x here', self.x)"}, True),
-        ("p.x.y", {"p/__init__.py": "class x: ..."}, False),
-        ("p.x", {"p/__init__.py": "LAZY = {'m': ['x']}"}, False),
-        ("p.x", {"p/__init__.py": "from .m import *"}, False),
-        ("p.x", {"p.py": "def __getattr__(name): ..."}, False),
-        ("p.x", {"p/__init__.py": "", "p/x.abi3.so": ""}, False),
-        ("p._C.x", {"p/__init__.py": "", "p/_C.so": ""}, False),
-        ("p.old", {"p/__init__.py": "", "p/older.py": ""}, True),
-        ("p.old.deep", {"p/__init__.py": "sys.modules[f'p.{name}'] for name in ['old']"}, False),
-        ("other.x", {"p/__init__.py": ""}, False),
+        ("p:x", {"p/__init__.py": "xy = 1"}, True),
+        ("p:x.y", {"p/__init__.py": "from ._x import x as _x  # x\nwarn('no x here', self.x)"}, True),
+        ("p:x.y", {"p/__init__.py": "class x: ..."}, False),
+        ("p:x", {"p/__init__.py": "LAZY = {'m': ['x']}"}, False),
+        ("p:x", {"p/__init__.py": "from .m import *"}, False),
+        ("p:x", {"p.py": "def __getattr__(name): ..."}, False),
+        ("p:x", {"p/__init__.py": "", "p/x.abi3.so": ""}, False),
+        ("p._C:x", {"p/__init__.py": "", "p/_C.so": ""}, False),
+        ("p.old:", {"p/__init__.py": "from .m import *", "p/older.py": ""}, True),
+        ("p.old.deep:x", {"p/__init__.py": "sys.modules[f'p.{name}'] for name in ['old']"}, False),
+        ("other:x", {"p/__init__.py": ""}, False),
     ],
 )
 def test_what_counts_as_lost(name, files, is_lost):
@@ -103,5 +103,5 @@ def test_it_finds_what_python_finds_at_the_top_level(text):
 @given(st.lists(st.sampled_from([*"a .,()*'\"\\#\n;", "import ", "\nfrom "])).map("".join))
 def test_any_text_is_read(text):
     found = foreign_names(modules({"pack/__init__.py": f"import a\nfrom {text} import {text}"}), "pack")
-    assert found[0] == "a"
+    assert found[0] == "a:"
     lacking(modules({"a/__init__.py": text}), found)

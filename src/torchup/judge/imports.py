@@ -50,14 +50,14 @@ class Modules:
 
 
 def foreign_names(modules: Modules, package: str) -> list[str]:
-    """Like "torch.jit.script": what importing the package is sure to import, or to look up."""
+    """What importing the package is sure to import and look up, each like "torch:jit.script" or "a.b:"."""
     tops = {path.partition("/")[0] for path in modules.paths if re.fullmatch(r"\w+/__init__\.py", path)}
     own = [top for top in tops if top.lower() == package.replace("-", "_")] or sorted(tops - {"tests"})[:1]
     waiting, seen, found = list(own), set(own), dict[str, None]()
     for _, module in zip(range(_MOST_MODULES), waiting):
         code, reached = modules.code_of(module), list[str]()
         for name in _names_in(code, modules.source_of(module) or ""):
-            parts = name.split(".")
+            parts = dotted(name).split(".")
             if parts[0] in tops:
                 reached += (".".join(parts[: count + 1]) for count in range(len(parts)))
             else:
@@ -76,25 +76,34 @@ def _names_in(code: str, path: str) -> Iterator[str]:
         if dots := len(origin) - len(origin.lstrip(".")):
             origin = ".".join((*path.split("/")[:-dots], origin[dots:])).strip(".")
         for words in filter(None, map(str.split, listed.strip("()").split(","))):
-            name, top = f"{origin}.{words[0]}".strip(".*"), words[0].partition(".")[0]
-            bound.update({words[-1]: name} if origin or len(words) > 1 else {top: top})
+            name = f"{origin}:{words[0].strip('*')}" if origin else f"{words[0]}:"
+            top = words[0].partition(".")[0]
+            bound.update({words[-1]: name} if origin or len(words) > 1 else {top: f"{top}:"})
             yield name
     for statement in _STATEMENT.findall(code):
-        yield from (bound[first] + rest for first, rest in _DOTTED.findall(statement) if first in bound)
+        used = (bound[first] + rest for first, rest in _DOTTED.findall(statement) if first in bound)
+        yield from (name.replace(":.", ":") for name in used)
+
+
+def dotted(name: str) -> str:
+    return name.replace(":", ".").strip(".")
 
 
 def lacking(modules: Modules, names: Sequence[str]) -> list[str]:
-    """Of this package's names. What a module's code mentions, or may make up as it runs, counts as there."""
+    """What a module's code mentions, or may make up as it runs, counts as there."""
 
-    def is_lost(parts: list[str]) -> bool:
+    def is_lost(name: str) -> bool:
+        parts = dotted(name).split(".")
         count = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in modules.names), 0)
         module = ".".join(parts[:count])
         if count in (0, len(parts)) or not modules.source_of(module):
             return False
-        name, code = re.escape(parts[count]), modules.code_of(module)
-        return not re.search(rf"(?m)(?<![\w.]){name}\b(?! +as )|{_MAKES_NAMES}", code)
+        is_module = name.partition(":")[0] not in modules.names
+        made_up = r"\bsys\.modules\[" if is_module else _MAKES_NAMES
+        sign = rf"(?m)(?<![\w.]){re.escape(parts[count])}\b(?! +as )|{made_up}"
+        return not re.search(sign, modules.code_of(module))
 
-    return [name for name in names if is_lost(name.split("."))]
+    return list(filter(is_lost, names))
 
 
 def is_imported(modules: Modules, top: str) -> bool:

@@ -20,7 +20,7 @@ from torchup.indexes.http import NoRangesError
 from torchup.indexes.reader import in_parallel
 from torchup.indexes.wheel_file import WheelFile
 from torchup.judge.files import wheel_modules
-from torchup.judge.imports import Modules, foreign_names, is_imported, lacking
+from torchup.judge.imports import Modules, dotted, foreign_names, is_imported, lacking
 
 _LATER_S = 30 * DAY_S
 _CATCHING_UP_S = 90 * DAY_S
@@ -84,17 +84,16 @@ class ImportCheck:
         release = version_of(version_of(provider.version or "0").public)
         files = self.releases.usable(provider.name) if lost else []
         files = [file for file in files if version_of(file.version) < release]
-        for by_s in (0, _CATCHING_UP_S):
-            had = next(
-                (n for n, file in enumerate(files) if is_earlier(file.uploaded, user.uploaded, by_s)), -1
-            )
-            never = self._lacking(files[had], lost) if had >= 0 else lost
+        for by_s in (0, _CATCHING_UP_S) if files else ():
+            earlier = (n for n, file in enumerate(files) if is_earlier(file.uploaded, user.uploaded, by_s))
+            had = next(earlier, len(files) - 1)
+            never = self._lacking(files[had], lost)
             if once := [name for name in lost if name not in never]:
                 lacks = -1
                 while had - lacks > 1:
                     middle = (had + lacks) // 2
                     had, lacks = (had, middle) if self._lacking(files[middle], once) else (middle, lacks)
-                yield Outgrown(user, provider, once[0], files[had])
+                yield Outgrown(user, provider, dotted(once[0]), files[had])
                 return
 
     def _lacking(self, wheel: WheelFile, names: Sequence[str]) -> list[str]:
@@ -109,7 +108,7 @@ class ImportCheck:
             ) as modules:
                 return read(modules)
 
-        return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} modules {subject}", opened)
+        return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} names {subject}", opened)
 
 
 def _related(modules: Modules) -> list[str]:

@@ -138,11 +138,19 @@ class Settler:
 
     def _unbuildable(self, packages: Sequence[Locked]) -> Iterator[Fault]:
         """A source release without its kernels serves only the torch that its publisher built for."""
-        torch = self.bench.torch if self.bench else None
-        for each in (each for each in packages if (each.name, each.version) in self.sources.hollow):
-            if torch and is_earlier(each.uploaded, torch.uploaded, 30 * DAY_S):
-                reason = f"predates torch {torch.version}, and its archive lacks the CUDA sources to compile"
+        for each in packages:
+            if self.bench and each.version in self._hollow(each.name):
+                torch = self.bench.torch.version
+                reason = f"predates torch {torch}, and its archive lacks the CUDA sources to compile"
                 yield Fault(each.name, each.version or "", "torch", reason, too_old=True)
+
+    def _hollow(self, name: str) -> list[str]:
+        """Those that have been seen so far, beside this torch or another."""
+        released = self.bench.torch.uploaded if self.bench else None
+        seen = self.sources.hollow.items()
+        return [
+            version for (each, version), at in seen if each == name and is_earlier(at, released, 30 * DAY_S)
+        ]
 
     def _asked(self, packages: Mapping[str, Locked]) -> list[Locked]:
         return [packages[name] for name in sorted({need.name or "" for need in self.needs} & packages.keys())]
@@ -367,6 +375,7 @@ class Settler:
             or (fault.kind == "torch" and is_earlier(package.uploaded, torch_released, 30 * DAY_S))
         ):
             lines.append(f"{name}>{version_of(fault.version).public}")
+            lines += [f"{name}!={version}" for version in self._hollow(name)]
         else:
             lines += [f"{name}!={fault.version}", *self._older_that_fail(package, fault)]
         if fault.is_of_machine:

@@ -64,7 +64,8 @@ class SourcePackages:
     notes: list[str] = field(default_factory=list)
     build_constraints: tuple[str, ...] = ()
     """For uv's isolated builds."""
-    hollow: set[tuple[str, str]] = field(default_factory=set)
+    hollow: dict[tuple[str, str], float | None] = field(default_factory=dict)
+    """Each with the time of its upload."""
     _named: dict[str, SourceFacts] = field(default_factory=dict)
     _inspected: dict[tuple[str, str], SourceFacts] = field(default_factory=dict)
 
@@ -96,7 +97,7 @@ class SourcePackages:
             return False
         facts = self._release(place.get("url") or place["path"], place.get("hashes", {}).get("sha256"))
         self._inspected[key] = facts
-        self.hollow.update([key] if facts.is_hollow else [])
+        self.hollow.update({key: package.uploaded} if facts.is_hollow else {})
         self._note_build_needs(facts)
         # uv takes the rest of a release's own word, but not the CUDA that it names.
         is_news = key in self.known or (facts.compiles and any("cu1" in line for line in facts.requires))
@@ -166,7 +167,7 @@ class SourcePackages:
 
     def _release(self, url: str, sha256: str | None) -> SourceFacts:
         row = self.store.remember(
-            sha256 and f"{sha256} source description and names",
+            sha256 and f"{sha256} source description with names",
             lambda: _read_release(self._unpack(url, sha256)[0]),
         )
         facts = SourceFacts(*row)
