@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -50,13 +51,16 @@ def make_recipe(situation: Situation, uv: str) -> Recipe:
     configure = (
         step("Configure", [*(front_end.configure or ()), *defines]) if _configures(situation) else None
     )
+    words = list(front_end.compile)
+    if "setup.py" in words and re.search(r"use_ninja *= *False", situation.project.text("setup.py")):
+        words.insert(words.index("setup.py"), "{side_by_side}")
     return Recipe(
         env=build_variables(situation, {**values, "links": values["links"] if scripts else None}),
         edits=edits_for(situation),
         linker_scripts=scripts,
         prepare=tuple(_preparations(situation, uv)),
         configure=configure,
-        compile=None if options.configure_only else step("Compile", front_end.compile),
+        compile=None if options.configure_only else step("Compile", words),
     )
 
 

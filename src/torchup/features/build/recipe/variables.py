@@ -99,6 +99,7 @@ def placeholders(situation: Situation) -> dict[str, str | None]:
         "cuda_host": tools.cuda_host.path,
         "conda": str(situation.conda) if situation.conda else None,
         "dist": str(folders / "dist"),
+        "side_by_side": str(folders.launcher("side_by_side")),
         "draft_compiler": str(folders.launcher("draft_compiler")),
         "links": str(folders / "links"),
         "packages": str(folders / "packages"),
