@@ -15,7 +15,8 @@ from typing import Any
 
 def build_extensions(command: Any) -> None:
     jobs, total = int(os.environ.get("MAX_JOBS") or 1), len(command.extensions)
-    waiting, failed, running = list(command.extensions), [], {}
+    waiting, failed = list(command.extensions), []
+    running: dict[int, Any] = {}
     while waiting or running:
         while waiting and len(running) < jobs:
             extension = waiting.pop(0)
