@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from torchup.judge.imports import Modules, dotted, foreign_names, lacking
+from torchup.judge.imports import Modules, dotted, foreign_names, lacking, main_modules
 
 
 def modules(files):
@@ -105,3 +105,30 @@ def test_any_text_is_read(text):
     found = foreign_names(modules({"pack/__init__.py": f"import a\nfrom {text} import {text}"}), "pack")
     assert found[0] == "a:"
     lacking(modules({"a/__init__.py": text}), found)
+
+
+@pytest.mark.parametrize(
+    ("package", "tops", "main"),
+    [
+        ("mace-torch", ["examples", "mace", "tests"], ["mace"]),
+        ("pillow", ["PIL"], ["PIL"]),
+        ("pack", ["pack", "pack_cli"], ["pack"]),
+        ("only-tests", ["tests"], []),
+    ],
+)
+def test_the_main_module_is_the_one_named_most_like_the_package(package, tops, main):
+    assert main_modules([f"{top}/__init__.py" for top in tops], package) == main
+
+
+@pytest.mark.parametrize(
+    ("front", "expected"), [("import os", ["a", "b", "os"]), ("from . import one", ["a"])]
+)
+def test_subpackages_count_when_the_package_itself_imports_none(front, expected):
+    folders = {
+        "": front,
+        "one/": "import a",
+        "two/": "import b",
+        "tests/": "import c",
+        "_vendor/": "import d",
+    }
+    assert imported({f"pack/{folder}__init__.py": text for folder, text in folders.items()}) == expected

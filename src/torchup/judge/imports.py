@@ -6,12 +6,14 @@ Patterns stand in for a parser: they read newer syntax than this Python's, and t
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Callable
 
 _MOST_MODULES = 1000
+_TESTS = {"test", "tests", "testing", "examples"}
 _NOT_CODE = re.compile(
     r"""(?s)\"{3}.*?\"{3}|'{3}.*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#[^\n]*|\\\n"""
 )
@@ -49,11 +51,31 @@ class Modules:
         return _NOT_CODE.sub(lambda found: found[0] if found[0][1:-1].isidentifier() else " ", text)
 
 
+def _top_packages(paths: Iterable[str]) -> set[str]:
+    return {path.partition("/")[0] for path in paths if re.fullmatch(r"\w+/__init__\.py", path)}
+
+
+def main_modules(paths: Iterable[str], package: str) -> list[str]:
+    """What its users import: the folder with the likest name, since wheels also hold tests and examples."""
+    tops = sorted(_top_packages(paths) - _TESTS)
+    return get_close_matches(package.replace("-", "_"), tops, n=1, cutoff=0)
+
+
 def foreign_names(modules: Modules, package: str) -> list[str]:
-    """What importing the package is sure to import and look up, each like "torch:jit.script" or "a.b:"."""
-    tops = {path.partition("/")[0] for path in modules.paths if re.fullmatch(r"\w+/__init__\.py", path)}
-    own = [top for top in tops if top.lower() == package.replace("-", "_")] or sorted(tops - {"tests"})[:1]
-    waiting, seen, found = list(own), set(own), dict[str, None]()
+    """What importing the package is sure to import and look up, each like "torch:jit.script" or "a.b:".
+
+    If that import reaches none of its subpackages, its users import those, and so they count.
+    """
+    main = main_modules(modules.paths, package)
+    seen, found = _follow(modules, main)
+    folders = (re.fullmatch(r"(\w+)/([a-z]\w*)/__init__\.py", path) for path in modules.paths)
+    below = {f"{each[1]}.{each[2]}" for each in folders if each and each[1] in main and each[2] not in _TESTS}
+    return found if below & seen or not below else _follow(modules, [*main, *sorted(below)])[1]
+
+
+def _follow(modules: Modules, starts: list[str]) -> tuple[set[str], list[str]]:
+    """Its own modules that are reached, and the names that they take from others."""
+    tops, waiting, seen, found = _top_packages(modules.paths), list(starts), set(starts), dict[str, None]()
     for _, module in zip(range(_MOST_MODULES), waiting):
         code, reached = modules.code_of(module), list[str]()
         for name in _names_in(code, modules.source_of(module) or ""):
@@ -63,11 +85,11 @@ def foreign_names(modules: Modules, package: str) -> list[str]:
             else:
                 found[name] = None
         if sign := _IMPORTS_ALL.search(code):
-            below = own[0] if "walk_packages" in sign[0] else module
+            below = starts[0] if "walk_packages" in sign[0] else module
             reached += sorted(name for name in modules.names if name.startswith(f"{below}."))
         waiting += [name for name in dict.fromkeys(reached) if name not in seen and modules.source_of(name)]
         seen.update(reached)
-    return list(found)
+    return seen, list(found)
 
 
 def _names_in(code: str, path: str) -> Iterator[str]:

@@ -82,3 +82,19 @@ def test_a_missing_system_library_is_an_error_unless_another_package_brought_it(
     assert check(env)[1] == [("package-needs-system-library", "error")]
     env.package("toolbox", "1.0", requires=["viewer>=1"])
     assert check(env)[1] == [("package-needs-system-library", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_brought", "findings"),
+    [
+        ("import torch; torch.dropped", False, [("package-cannot-load", "error")]),
+        ("import never_declared", False, [("package-cannot-load", "error")]),
+        ("import never_declared", True, [("package-cannot-load", "warning")]),
+        ("raise NotImplementedError('only on GPUs')", False, []),
+        ("", False, []),
+    ],
+)
+def test_pure_python_on_torch_is_reported_when_it_misses_a_name(env, text, is_brought, findings):
+    env.package("force-field", "1.0", files=[env.write("force/__init__.py", text)], requires=["torch"])
+    env.package("user", "1.0", requires=["force-field"] * is_brought)
+    assert check(env) == ({"force-field": "failed"} if findings else {}, findings)

@@ -1,4 +1,4 @@
-"""Importing each compiled package of an environment in a process of its own."""
+"""Importing each package that is compiled or built on torch, in a process of its own."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ from torchup.catalogue.tables import table
 from torchup.environment.guest_calls import guest_answer, guest_command
 from torchup.environment.import_path import Package, PathEntry
 from torchup.environment.locate import Environment
-from torchup.environment.packages import is_about_gpus, read_packages
+from torchup.environment.packages import MAX_RECORD_BYTES, is_about_gpus, read_packages
 from torchup.features.verify.result import PackageCheck
 from torchup.features.verify.trial import ending
 from torchup.judge.binaries import installed_binaries
+from torchup.judge.imports import main_modules
 from torchup.judge.rules import torch_families
+from torchup.system.files import text_of
 from torchup.system.finding import Finding, Severity
 from torchup.system.host import Host
 from torchup.system.package_names import normalise
@@ -38,6 +40,7 @@ _SYSTEM_LIBRARY = re.compile(r"lib(?!torch|c10|cu|nv|nccl)[\w+.-]+: cannot open 
 _OF_THE_LOADER = re.compile(
     r"undefined symbol|cannot open shared object|version `\w|_ARRAY_API|numpy\.|DLL load"
 )
+_LOST_NAME = re.compile(r"(?m)^(ImportError|ModuleNotFoundError|AttributeError: module)\b")
 _VARIABLES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """JAX would take three quarters of the GPU's memory."""
 
@@ -48,6 +51,7 @@ class _Subject(NamedTuple):
     families: list[list[str]]
     """The libraries that call torch, each with its alternatives."""
     kernel: str | None
+    is_pure: bool = False
 
 
 def check_packages(
@@ -75,6 +79,9 @@ def check_packages(
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
             checks = list(pool.map(check, (subject for subject in subjects if subject not in alone)))
         checks = sorted((*checks, *map(check, alone)), key=lambda each: each.name)
+    # Pure Python may refuse a login node in its own words, so only a name that it misses is held against it.
+    pure = {subject.package.name for subject in subjects if subject.is_pure}
+    checks = [each for each in checks if each.name not in pure or _LOST_NAME.search(each.detail)]
     return tuple(checks), list(_findings(checks, packages))
 
 
@@ -83,14 +90,25 @@ def _subject(package: Package) -> _Subject | None:
     modules = list(dict.fromkeys(filter(None, (_module_of(path, package.site) for path in paths))))
     kernels = table("libraries")["kernels"].items()
     kernel = next((name for name, pattern in kernels if re.fullmatch(pattern, package.name)), None)
-    if not (modules or kernel) or _CHECKED_WITH_TORCH.fullmatch(package.name):
+    if _CHECKED_WITH_TORCH.fullmatch(package.name):
         return None
+    if not (modules or kernel):
+        return _pure_subject(package)
     own = package.name.replace("-", "_")
     modules += [own] if own not in modules and (package.site / own / "__init__.py").is_file() else []
     families = _families(package) if is_about_gpus(package) and sys.platform == "linux" else []
     # Programs import torch first, and so do these packages' instructions: it loads the CUDA that they use.
     first = ["torch"] if families or kernel or is_about_gpus(package) else []
     return _Subject(package, [*first, *modules], families, kernel)
+
+
+def _pure_subject(package: Package) -> _Subject | None:
+    requires = (line for line in package.requires if "extra" not in line)
+    if "torch" not in " ".join((package.name, *requires)):
+        return None
+    record = text_of(package.metadata / "RECORD", MAX_RECORD_BYTES)
+    main = main_modules((line.partition(",")[0] for line in record.splitlines()), package.name)
+    return _Subject(package, ["torch", *main], [], None, is_pure=True) if main else None
 
 
 def _module_of(library: Path, site: Path) -> str | None:

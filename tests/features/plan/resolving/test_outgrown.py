@@ -89,3 +89,16 @@ def test_packaging_comes_with_a_package_that_takes_it_for_granted(shelf, tmp_pat
     shelf.add("plain", "1.0")
     assert "packaging" in resolved(shelf, tmp_path, "fused").packages
     assert "packaging" not in resolved(shelf, tmp_path, "plain").packages
+
+
+def test_a_provider_is_held_though_the_package_does_not_declare_it(hub, tmp_path):
+    module(hub, "tune", "1.0", "from hub import fetch\n", "2026-02-10")
+    assert resolved(hub, tmp_path, "tune", "hub").packages["hub"] == "0.5"
+
+
+def test_a_dependency_that_is_built_on_torch_is_read_too(hub, tmp_path):
+    module(hub, "kernels", "1.0", "from hub import fetch\n", "2026-02-10", ["hub", "torch"])
+    module(hub, "gauss", "1.0", "", "2026-09-10", ["kernels"])
+    plan = resolved(hub, tmp_path, "gauss")
+    assert plan.packages["hub"] == "0.5"
+    assert "since kernels 1.0 imports hub.fetch" in plan.warnings[-1]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import Any, Callable, NamedTuple
 
 from torchup.binary.span import DamagedFileError
 from torchup.catalogue.build import COMPANIONS
-from torchup.environment.installed import Installed
 from torchup.features.plan.choose import version_of
 from torchup.features.plan.resolving.lockfile import Locked
 from torchup.features.plan.resolving.releases import DAY_S, Releases, is_compiled, is_earlier
@@ -22,6 +22,7 @@ from torchup.indexes.wheel_file import WheelFile
 from torchup.judge.files import wheel_modules
 from torchup.judge.imports import Modules, dotted, foreign_names, is_imported, lacking
 
+_PYTORCH = ("torch", *COMPANIONS)
 _LATER_S = 30 * DAY_S
 _CATCHING_UP_S = 90 * DAY_S
 """A release can be made for what was current this long before it."""
@@ -49,8 +50,19 @@ class ImportCheck:
     releases: Releases
     sources: SourcePackages
 
-    def outgrown(self, users: Sequence[Locked], packages: Mapping[str, Locked]) -> list[Outgrown]:
-        found = in_parallel(lambda user: list(self._of(user, packages)), users)
+    def outgrown(self, asked: Sequence[Locked], packages: Mapping[str, Locked]) -> list[Outgrown]:
+        """Dependencies count if they are pure Python and speak of torch, which keeps the reading small."""
+        others = [each for name, each in packages.items() if asked and name not in _PYTORCH]
+        outlines = dict(zip((each.name for each in others), in_parallel(self._outline, others)))
+        providers = defaultdict(list, {name: [packages[name]] for name in _PYTORCH if name in packages})
+        users = {each.name: each for each in asked}
+        for each in others:
+            tops, speaks_of_torch = outlines[each.name]
+            for top in tops:
+                providers[top].append(each)
+            if speaks_of_torch and each.wheel and not is_compiled(each.wheel):
+                users.setdefault(each.name, each)
+        found = in_parallel(lambda user: list(self._of(user, providers)), users.values())
         return [each for some in found for each in some]
 
     def importing(self, top: str, users: Sequence[Locked]) -> Iterator[Locked]:
@@ -65,19 +77,26 @@ class ImportCheck:
                 ):
                     yield user
 
-    def _of(self, user: Locked, packages: Mapping[str, Locked]) -> Iterator[Outgrown]:
-        """PyTorch is checked whatever its age, since torchup chose it."""
+    def _outline(self, package: Locked) -> tuple[list[str], bool]:
+        with suppress(NoRangesError, DamagedFileError):
+            if package.wheel and package.uploaded:
+                tops, speaks_of_torch = self._read(package.wheel, "outline", _outline)
+                return tops, speaks_of_torch
+        return [], False
+
+    def _of(self, user: Locked, providers: Mapping[str, Sequence[Locked]]) -> Iterator[Outgrown]:
+        """Whether or not the user declares the provider. PyTorch is checked whatever its age."""
         wheel, source = user.wheel, self.sources.facts_of(user)
         if not (user.uploaded and (wheel or source)):
             return
         with suppress(NoRangesError, DamagedFileError):
-            requires = self._read(wheel, "related", _related) if wheel else source.requires if source else ()
-            for name in sorted(Installed("", "", requires).needs() & packages.keys() - {user.name}):
-                provider = packages[name]
-                if name in ("torch", *COMPANIONS) or is_earlier(user.uploaded, provider.uploaded, _LATER_S):
-                    read = partial(foreign_names, package=user.name)
-                    names = self._read(wheel, "imports", read) if wheel else source.imports if source else ()
-                    yield from self._lost(user, provider, names)
+            read = partial(foreign_names, package=user.name)
+            names = self._read(wheel, "imports names", read) if wheel else source.imports if source else ()
+            for top, taken in groupby(sorted(names, key=_top), _top):
+                wanted = list(taken)
+                for provider in providers.get(top, ()):
+                    if provider.name in _PYTORCH or is_earlier(user.uploaded, provider.uploaded, _LATER_S):
+                        yield from self._lost(user, provider, wanted)
 
     def _lost(self, user: Locked, provider: Locked, names: Sequence[str]) -> Iterator[Outgrown]:
         lost = self._lacking(provider.wheel, names) if provider.wheel else []
@@ -111,10 +130,11 @@ class ImportCheck:
         return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} names {subject}", opened)
 
 
-def _related(modules: Modules) -> list[str]:
-    """What it requires. Many leave it to the user to bring torch, and only speak of it."""
+def _top(name: str) -> str:
+    return dotted(name).partition(".")[0]
+
+
+def _outline(modules: Modules) -> tuple[list[str], bool]:
+    """Its top-level names, and whether it speaks of torch. Many leave it to the user to bring that."""
     metadata = "".join(modules.text(path) for path in modules.paths if path.endswith(".dist-info/METADATA"))
-    return [
-        *re.findall(r"(?m)^Requires-Dist: *([\w.-]+)", metadata),
-        *["torch"] * ("torch" in metadata.lower()),
-    ]
+    return sorted(name for name in modules.names if name.isidentifier()), "torch" in metadata.lower()

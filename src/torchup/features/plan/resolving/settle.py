@@ -179,9 +179,10 @@ class Settler:
         wishes = list(wishes_for(self.needs, packages, faults))
         if "packaging" not in packages:
             users = self._imports.importing("packaging", self._asked(packages))
-            wishes += [Wish("packaging", "packaging", f"{user.name} imports it unasked") for user in users][
-                :1
-            ]
+            wishes += [
+                Wish("packaging", "packaging", f"{user.name} imports it without requiring it")
+                for user in users
+            ][:1]
         for each in outgrown:
             untried = remedies(each, may_rise=moves.get(each.user.name) is Move.UP)
             wishes += [
