@@ -24,7 +24,7 @@ _STATEMENT = re.compile(
 )
 _DOTTED = re.compile(r"(?<![\w.])(\w+)((?:\.\w+)+)(?![\w.]| *=[^=])")
 _IMPORTS_ALL = re.compile(r"(?m)\bwalk_packages\(|^\w.*\bimport_module\(")
-_MAKES_NAMES = r"import \*|^def __getattr__|^__getattr__ =|\bglobals\(\)"
+_MAKES_NAMES = r"import \*|^def __getattr__|^__getattr__ =|\bglobals\(\)(?!\[[^\]]*\] *[^ =])"
 
 
 @dataclass(frozen=True)

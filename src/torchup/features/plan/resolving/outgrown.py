@@ -117,7 +117,7 @@ class ImportCheck:
 
     def _lacking(self, wheel: WheelFile, names: Sequence[str]) -> list[str]:
         return list(
-            self._read(wheel, f"lacks {' '.join(names)}", partial(lacking, names=names)) if names else ()
+            self._read(wheel, f"misses {' '.join(names)}", partial(lacking, names=names)) if names else ()
         )
 
     def _read(self, wheel: WheelFile, subject: str, read: Callable[[Modules], Any]) -> Any:
