@@ -87,12 +87,16 @@ for name in sys.argv[1:]:
     for path in paths[:1]:
         ctypes.CDLL(os.path.join(os.path.dirname(path), "libonnxruntime_providers_shared.so"),
                     os.RTLD_GLOBAL) if "onnx" in path else None
-        # Lazily, since the stub driver has no symbols. Those of torch are then asked for one by one.
+        # The stub driver gets the functions that it calls. Those of torch are then asked for one by one.
+        table = subprocess.run(["readelf", "-W", "--dyn-syms", path], capture_output=True, text=True).stdout
+        calls = "".join(f"void {name}() {{}}" for name in re.findall(r"UND (cu[A-Z]\w+)", table))
+        shim = os.path.abspath(f"calls-{len(calls)}.so")
+        subprocess.run(["cc", "-shared", "-o", shim, "-xc", "-"], input=calls, text=True, check=True)
+        ctypes.CDLL(shim, os.RTLD_GLOBAL)
         libc = ctypes.CDLL(None)
         libc.dlopen.restype, libc.dlerror.restype, libc.dlsym.restype = (
             ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
         handle = libc.dlopen(path.encode(), os.RTLD_LAZY) or sys.exit(libc.dlerror().decode())
-        table = subprocess.run(["readelf", "-W", "--dyn-syms", path], capture_output=True, text=True).stdout
         for symbol in re.findall(r"GLOBAL \w+ +UND (_ZNK?(?:3c10|2at|5torch)\w+|aoti_\w+|torch_\w+)", table):
             if not libc.dlsym(ctypes.c_void_p(handle), symbol.encode()):
                 sys.exit(f"{path} needs {symbol}")

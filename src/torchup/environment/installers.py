@@ -63,6 +63,10 @@ class NotBuiltError(TorchupError):
         self.package = package
 
 
+class MiscompiledError(NotBuiltError):
+    """The compiler rejected a package's source beside this PyTorch's headers."""
+
+
 @dataclass(frozen=True)
 class Places:
     """Where packages may come from."""

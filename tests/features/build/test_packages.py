@@ -12,6 +12,7 @@ import pytest
 from support import binaries
 from support.index_server import IndexServer
 from support.source_trees import H100, program, write_files
+from torchup.environment.installers import MiscompiledError
 from torchup.features.build import compiles_against_torch, package_wheel, read_package
 from torchup.features.build.facts import BuildResources
 from torchup.features.build.launchers.target_gpus import for_targets
@@ -217,3 +218,19 @@ def test_a_packages_own_architectures_give_way_to_the_targets(given, targets, co
     first, second, *codes = for_targets(["-c", *given.split(), "a.cu"], targets.split(","))
     assert (first, second) == ("-c", "a.cu")
     assert [code.rpartition("=")[2] for code in codes] == compiled.split()
+
+
+@pytest.mark.parametrize(
+    ("said", "is_the_sources"),
+    [
+        ("csrc/utils.h:39:3: error: 'CHECK_LT' was not declared in this scope", True),
+        ('op.cu(12): error: identifier "THCState" is undefined', True),
+        ("op.cpp:4:10: fatal error: THC/THC.h: No such file or directory", True),
+        ("error: could not create 'build': No space left on device", False),
+    ],
+)
+def test_a_rejected_source_is_told_from_other_failures(bench, said, is_the_sources):
+    bench.environ["FAIL_WITH"] = said
+    with pytest.raises(TorchupError) as caught:
+        wheel_of(bench, "fast-op")
+    assert isinstance(caught.value, MiscompiledError) == is_the_sources

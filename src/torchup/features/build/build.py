@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import shlex
 import shutil
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torchup.environment.installers import MiscompiledError
 from torchup.environment.locate import find_environment
 from torchup.environment.python_files import python_arch, python_version
 from torchup.features.build.elsewhere.handover import build_elsewhere
@@ -34,6 +36,7 @@ from torchup.system.config import Config, load_config
 from torchup.system.errors import TorchupError, UsageError
 from torchup.system.files import absolute, replacing
 from torchup.system.host import Host, StrPath
+from torchup.system.package_names import normalise
 from torchup.system.progress import SILENT, Progress
 from torchup.system.secrets import redact
 
@@ -148,7 +151,10 @@ def package_wheel(
     cause, *others = sorted(made.findings, key=lambda found: found.severity != "error")
     failed = [line for found in others if found.id == "build-failed" for line in found.evidence[-1:]]
     message = "\n  ".join([f"cannot build {made.name}: {cause.summary}", *cause.evidence, *failed])
-    raise TorchupError(message, cause.fix or f"run torchup build {shlex.quote(requirement)} to see more")
+    hint = cause.fix or f"run torchup build {shlex.quote(requirement)} to see more"
+    if re.search(r"\d\)?: (fatal )?error\b", message):
+        raise MiscompiledError(normalise(made.name), message, hint)
+    raise TorchupError(message, hint)
 
 
 def _package(text: str) -> WantedPackage:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from torchup.environment.installers import NotBuiltError
+from torchup.environment.installers import MiscompiledError, NotBuiltError
 from torchup.features.install.conclude import conclude
 from torchup.features.install.job import Context, InstallJob
 from torchup.features.install.work import carry_out
@@ -24,21 +24,33 @@ def change(context: Context, job: InstallJob) -> None:
         conclude(context, job)
 
 
-def without_unbuilt(context: Context, error: NotBuiltError) -> Context:
-    """Conda would have brought the C library that such a package binds, so ``--relax`` leaves it out."""
+def past_unbuilt(context: Context, error: NotBuiltError) -> Context:
+    """What ``--relax`` does about a package that does not build.
+
+    A pin that this PyTorch's headers reject is lifted, since each nearer release would cost another compile.
+    A conda package is left out: conda would have brought the C library that it binds.
+    """
     wanted = context.request.wanted
     need = next((need for need in wanted.needs if need.name == error.package), None)
     if need is None or need.origin == "--with":
         raise error
+    if isinstance(error, MiscompiledError):
+        can_help, remedy = need.is_capped and need.kind == "index", "tries its newest release"
+        why = "its source does not compile against this PyTorch"
+        needs = [replace(x, versions="", hashes=()) if x.name == need.name else x for x in wanted.needs]
+    else:
+        can_help, remedy = need.from_conda, "leaves it out"
+        why = "PyPI has it only as source, which does not build here; conda has it built"
+        needs = [each for each in wanted.needs if each.name != need.name]
     message = f"{need.origin}: {error.message}"
-    if not (need.from_conda and need.relaxable):
-        raise TorchupError(message, error.hint + "; --relax leaves it out" * need.from_conda)
-    context.progress.note(f"warning: {message}\nGoing on without it")
-    why = "PyPI has it only as source, which does not build here; conda has it built"
+    if not (can_help and need.relaxable):
+        raise TorchupError(message, error.hint + f"; --relax {remedy}" * can_help)
+    context.progress.note(f"warning: {message}\n--relax {remedy}")
     wanted = replace(
         wanted,
-        needs=tuple(each for each in wanted.needs if each.name != error.package),
+        needs=tuple(needs),
         changes=(*wanted.changes, Change(error.package, need.versions, "", why, need.origin)),
+        as_written=wanted.as_written or wanted.others,
     )
     return replace(context, request=replace(context.request, wanted=wanted))
 

@@ -20,7 +20,7 @@ from torchup.catalogue.build import Build
 from torchup.environment.destination import Destination, check_usable, destination_prefix, look_at
 from torchup.environment.installers import NotBuiltError
 from torchup.environment.transaction import changing, transaction_on, unfinished
-from torchup.features.install.change import change, without_unbuilt
+from torchup.features.install.change import change, past_unbuilt
 from torchup.features.install.job import Context, InstallJob, InstallSettings, scratch_folder
 from torchup.features.install.keeping import asked_to_keep, check_keepable, keep_choice
 from torchup.features.install.pin import is_pinned, pin_file
@@ -163,7 +163,7 @@ def _changed(context: Context) -> tuple[Context, InstallJob]:
     except OtherPython as other:
         return _changed(replace(context, request=other.request))
     except NotBuiltError as error:
-        return _changed(without_unbuilt(context, error))
+        return _changed(past_unbuilt(context, error))
     return context, job
 
 

@@ -48,7 +48,7 @@ def project_entry(
 def _digest(wanted: Wanted) -> str:
     limits = [f"{limit.package}{limit.versions}" for limit in wanted.limits if limit.from_project]
     constraints = [need.text for need in (*wanted.settings.constraints, *wanted.settings.overrides)]
-    asked = [wanted.others, limits, constraints, wanted.settings.index, wanted.relax]
+    asked = [wanted.as_written or wanted.others, limits, constraints, wanted.settings.index, wanted.relax]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
 

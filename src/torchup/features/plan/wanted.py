@@ -67,6 +67,8 @@ class Wanted:
     relax: bool = False
     changes: tuple[Change, ...] = ()
     """What ``relax`` had to move before any build could be chosen."""
+    as_written: tuple[str, ...] = ()
+    """``others`` as they were asked for, once a failed build has changed the needs."""
 
     @property
     def others(self) -> tuple[str, ...]:

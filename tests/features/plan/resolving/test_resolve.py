@@ -10,6 +10,7 @@ import pytest
 import torchup
 from support.compiled_wheels import NEW_SYMBOL, OLD_SYMBOL, extension, fatbin, library
 from support.stub_wheels import ARCH, stub, torch_stub
+from torchup.environment.installers import MiscompiledError
 
 CUDA_12_DRIVER = {"driver": "550.54.15"}
 
@@ -294,6 +295,28 @@ class TestSource:
         monkeypatch.setattr("torchup.features.build.package_wheel", package_wheel)
         shelf.world.install(with_packages=["fused"])
         assert (seen, shelf.world.installed()["fused"]) == ([("fused==2.0", True)], "2.0")
+
+    def test_relax_lifts_a_pin_that_does_not_compile(self, shelf, tmp_path, monkeypatch):
+        self.compiling(shelf, tmp_path)
+        about = "Metadata-Version: 2.2\nName: fused\nVersion: 1.5\n"
+        shelf.source("fused", "1.5", {"PKG-INFO": about, "setup.py": "import torch"})
+        project, tried = tmp_path / "requirements.txt", []
+        project.write_text("fused==1.5")
+
+        def package_wheel(requirement, env, **options):
+            tried.append(requirement)
+            if requirement != "fused==2.0":
+                raise MiscompiledError("fused", "'CHECK_LT' was not declared", "correct it")
+            return shelf.add("fused", "2.0").rename(tmp_path / "fused-2.0-py3-none-any.whl")
+
+        monkeypatch.setattr("torchup.features.build.package_wheel", package_wheel)
+        with pytest.raises(torchup.TorchupError, match=r"requirements\.txt:1: 'CHECK_LT'") as caught:
+            shelf.world.install(requirements=[project])
+        assert caught.value.hint.endswith("--relax tries its newest release")
+        for _ in range(2):
+            result = shelf.world.install(requirements=[project], relax=True)
+            assert [(each.asked, each.given) for each in result.changes] == [("==1.5", "2.0")]
+        assert tried == ["fused==1.5", "fused==1.5", "fused==2.0"]
 
     def test_a_repository_is_read_and_not_run(self, shelf, tmp_path):
         shelf.add("einops", "0.8")

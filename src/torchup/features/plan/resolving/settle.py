@@ -90,11 +90,12 @@ class Settled:
 
     def added_to(self, plan: Plan) -> Plan:
         versions = {package.name: package.version for package in self.packages if package.version}
+        earlier = (replace(each, given=each.given or versions.get(each.name, "")) for each in plan.changes)
         return replace(
             plan,
             packages={**plan.packages, **versions},
             warnings=(*plan.warnings, *self.notes),
-            changes=(*plan.changes, *self.changes),
+            changes=(*earlier, *self.changes),
         )
 
 
