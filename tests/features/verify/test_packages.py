@@ -9,6 +9,7 @@ from support.compiled_wheels import OLD_SYMBOL, library
 from support.fake_environment import FakeEnvironment
 from torchup.environment.locate import environment_at
 from torchup.features.verify.packages import check_packages
+from torchup.features.verify.result import Verification
 from torchup.system.host import Host
 from torchup.system.progress import SILENT
 
@@ -85,16 +86,22 @@ def test_a_missing_system_library_is_an_error_unless_another_package_brought_it(
 
 
 @pytest.mark.parametrize(
-    ("text", "is_brought", "findings"),
+    ("text", "is_listed"),
     [
-        ("import torch; torch.dropped", False, [("package-cannot-load", "error")]),
-        ("import never_declared", False, [("package-cannot-load", "error")]),
-        ("import never_declared", True, [("package-cannot-load", "warning")]),
-        ("raise NotImplementedError('only on GPUs')", False, []),
-        ("", False, []),
+        ("import torch; torch.dropped", True),
+        ("import never_declared", True),
+        ("raise NotImplementedError('only on GPUs')", False),
+        ("", False),
     ],
 )
-def test_pure_python_on_torch_is_reported_when_it_misses_a_name(env, text, is_brought, findings):
+def test_pure_python_on_torch_is_reported_when_it_misses_a_name(env, text, is_listed):
     env.package("force-field", "1.0", files=[env.write("force/__init__.py", text)], requires=["torch"])
-    env.package("user", "1.0", requires=["force-field"] * is_brought)
-    assert check(env) == ({"force-field": "failed"} if findings else {}, findings)
+    listed = ({"force-field": "failed"}, [("package-cannot-load", "warning")])
+    assert check(env) == (listed if is_listed else ({}, []))
+
+
+def test_a_package_that_was_asked_for_by_name_has_to_import(env):
+    env.package("tune", "1.0", files=[env.write("tune/__init__.py", "import gone")], requires=["torch"])
+    _, findings = check_packages(environment_at(env.prefix), None, Host(), SILENT, gpu=False, timeout_s=60)
+    verification = Verification(True, env.prefix, None, None, (), (), tuple(findings))
+    assert [verification.insisting_on([name]).ok for name in ("tune", "other")] == [False, True]

@@ -293,4 +293,4 @@ def _prove(context: Context, build: Build, plan: Plan) -> Verification | None:
         packages=packages,
         host=request.host,
         progress=context.progress,
-    )
+    ).insisting_on({need.name for need in request.wanted.needs if need.origin == "--with"})

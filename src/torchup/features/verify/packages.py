@@ -82,7 +82,7 @@ def check_packages(
     # Pure Python may refuse a login node in its own words, so only a name that it misses is held against it.
     pure = {subject.package.name for subject in subjects if subject.is_pure}
     checks = [each for each in checks if each.name not in pure or _LOST_NAME.search(each.detail)]
-    return tuple(checks), list(_findings(checks, packages))
+    return tuple(checks), list(_findings(checks, packages, pure))
 
 
 def _subject(package: Package) -> _Subject | None:
@@ -148,8 +148,10 @@ def _outcome(subject: _Subject, python: Path, host: Host, gpu: bool, timeout_s: 
     return outcome
 
 
-def _findings(checks: Sequence[PackageCheck], packages: Sequence[Package]) -> Iterator[Finding]:
-    """It is only a warning when a package that another brought along lacks something outside itself."""
+def _findings(
+    checks: Sequence[PackageCheck], packages: Sequence[Package], pure: Collection[str]
+) -> Iterator[Finding]:
+    """It is only a warning for pure Python, and for a dependency that lacks something outside itself."""
     lines = (line for package in packages for line in package.requires if "extra" not in line)
     brought = {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
     for check in (check for check in checks if check.faulty):
@@ -161,7 +163,11 @@ def _findings(checks: Sequence[PackageCheck], packages: Sequence[Package]) -> It
         severity: Severity = (
             "warning" if check.name in brought and (lacks_library or not is_binary) else "error"
         )
-        if check.kernel_on:
+        if check.name in pure:
+            fix = f"take a later {check.name}, or a release of the other package that has what it imports"
+            summary = f"{subject} does not load"
+            yield finding("package-cannot-load", evidence, summary=summary, fix=fix, severity="warning")
+        elif check.kernel_on:
             summary = f"a kernel of {subject} does not work on {check.kernel_on}"
             yield finding("package-kernel-failed", evidence, summary=summary)
         elif lacks_library:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from torchup.features.compare import Benchmark
-from torchup.system.finding import Finding
+from torchup.system.finding import Finding, has_error
 
 Status = Literal["passed", "skipped", "wrong", "failed", "crashed", "timed-out"]
 
@@ -84,3 +84,13 @@ class Verification:
     bench: Benchmark | None = None
     """The timings, if they were asked for and the checks passed."""
     packages: tuple[PackageCheck, ...] = ()
+
+    def insisting_on(self, names: Collection[str | None]) -> Verification:
+        """With an error, where it has only a warning, for any of these packages that does not load."""
+        findings = tuple(
+            replace(each, severity="error")
+            if each.id == "package-cannot-load" and each.summary.split()[0] in names
+            else each
+            for each in self.findings
+        )
+        return replace(self, ok=not has_error(findings), findings=findings)
