@@ -164,7 +164,7 @@ def _findings(
             "warning" if check.name in brought and (lacks_library or not is_binary) else "error"
         )
         if check.name in pure:
-            fix = f"take a later {check.name}, or a release of the other package that has what it imports"
+            fix = f"add what it imports, at a release that has that name, or take a later {check.name}"
             summary = f"{subject} does not load"
             yield finding("package-cannot-load", evidence, summary=summary, fix=fix, severity="warning")
         elif check.kernel_on:
