@@ -170,6 +170,7 @@ def _takes(command, parameter):
 
 def commands(command=cli, name="torchup", parent=None):
     context = click.Context(command, parent, **command.context_settings)
+    command._help_option = None  # click keeps the one from the first context, which may be another test's.
     flags, arguments = {}, []
     for parameter in command.get_params(context):
         if isinstance(parameter, click.Argument):

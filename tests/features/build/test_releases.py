@@ -101,8 +101,8 @@ def test_cuda_13_has_another_static_cufft(bench):
 
 
 def test_a_backport_does_not_hide_the_standard_library(bench, tmp_path):
-    argv = bench.plan(tree_of(tmp_path, "2.2.2", ["dataclasses", "typing_extensions"])).steps[0].argv
-    assert "typing_extensions" in argv and "dataclasses" not in argv
+    argv = bench.plan(tree_of(tmp_path, "2.2.2", ["dataclasses", "astunparse"])).steps[0].argv
+    assert "astunparse" in argv and "dataclasses" not in argv
 
 
 @pytest.mark.parametrize(("version", "bounded"), [("2.2.2", True), ("2.3.0", False)])

@@ -86,6 +86,7 @@ class Transaction:
         self._state = prefix / STATE_FOLDER
         self._journal = ChangeJournal(prefix, self._state / CHANGE)
         self._depth = 0
+        self._was_undone = False
         self.recovered = False
         """Whether an earlier command's unfinished change was undone."""
 
@@ -188,10 +189,10 @@ class Transaction:
         try:
             yield
         except BaseException as error:
-            had_changed = self._journal.size != start
+            self._was_undone |= self._journal.size != start
             if self._has_turn():
                 self._reverse(min(start, self._journal.size), leaving=start)
-            if had_changed and self._depth == 1 and self._has_turn():
+            if self._was_undone and self._depth == 1 and self._has_turn():
                 self._progress.note(f"note: the change was undone, so {self.prefix} is as it was")
             if isinstance(error, OSError) and self._depth == 1 and self._is_about_files(error):
                 raise self._failure(error) from None
@@ -203,6 +204,7 @@ class Transaction:
         """Make the changes so far stay. Inside another block, that is left to the outer one."""
         if self._depth > 1 or isinstance(self._claim, OSError):
             return
+        self._was_undone = False
         self._check_turn()
         if self._journal.moves_packages:
             (self._journal.folder / "conda").write_text(self._conda_packages())
