@@ -37,13 +37,17 @@ def test_names_that_are_looked_up_on_import_count_too():
         Output = jit.script(Output)
         torch.cache = np.float if old else None
         torch.limit = 2
+        lazy = getattr(
+            torch.jit,  # (if it is there)
+            "newer", torch.jit.older,
+        )
         class Net(torch.nn.Module):
             @torch.jit.export
             def forward(self):
                 return torch.only_when_called()
     """
     found = set(imported({"pack/__init__.py": dedent(text)})) - {"torch.nn", "numpy", "torch.jit"}
-    assert found == {"torch.jit.script", "torch.nn.Module", "torch.jit.export"}
+    assert found == {"torch.jit.script", "torch.jit.older", "torch.nn.Module", "torch.jit.export"}
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ _IMPORT = re.compile(r"(?m)^(?:from +([\w.]+) +)?import\b *(\([^)]*\)|[^\n;]*)")
 _STATEMENT = re.compile(
     r"(?m)^(?:(?: {4})?@|(?!from |import |def |async )\w)(?!.*\b(?:if|lambda|and|or)\b).*"
 )
+_CONTINUED = re.compile(r"(?<=[(\[{,]) *\n\s*")
 _DOTTED = re.compile(r"(?<![\w.])(\w+)((?:\.\w+)+)(?![\w.]| *=[^=])")
 _IMPORTS_ALL = re.compile(r"(?m)\bwalk_packages\(|^\w.*\bimport_module\(")
 _MAKES_NAMES = r"import \*|^def __getattr__|^__getattr__ =|\bglobals\(\)(?!\[[^\]]*\] *[^ =])"
@@ -102,7 +103,7 @@ def _names_in(code: str, path: str) -> Iterator[str]:
             top = words[0].partition(".")[0]
             bound.update({words[-1]: name} if origin or len(words) > 1 else {top: f"{top}:"})
             yield name
-    for statement in _STATEMENT.findall(code):
+    for statement in _STATEMENT.findall(_CONTINUED.sub(" ", code)):
         used = (bound[first] + rest for first, rest in _DOTTED.findall(statement) if first in bound)
         yield from (name.replace(":.", ":") for name in used)
 
