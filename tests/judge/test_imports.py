@@ -139,3 +139,8 @@ def test_subpackages_count_when_the_package_itself_imports_none(front, expected)
         "_vendor/": "import d",
     }
     assert imported({f"pack/{folder}__init__.py": text for folder, text in folders.items()}) == expected
+
+
+def test_the_modules_beside_such_subpackages_count_too():
+    files = {"pack/__init__.py": "", "pack/layers.py": "import a", "pack/__main__.py": "import b"}
+    assert imported(files) == imported({**files, "pack/vision/__init__.py": ""}) == ["a"]

@@ -65,13 +65,16 @@ def main_modules(paths: Iterable[str], package: str) -> list[str]:
 def foreign_names(modules: Modules, package: str) -> list[str]:
     """What importing the package is sure to import and look up, each like "torch:jit.script" or "a.b:".
 
-    If that import reaches none of its subpackages, its users import those, and so they count.
+    If that import reaches none of its subpackages, its users import those and the modules beside them.
     """
     main = main_modules(modules.paths, package)
     seen, found = _follow(modules, main)
-    folders = (re.fullmatch(r"(\w+)/([a-z]\w*)/__init__\.py", path) for path in modules.paths)
-    below = {f"{each[1]}.{each[2]}" for each in folders if each and each[1] in main and each[2] not in _TESTS}
-    return found if below & seen or not below else _follow(modules, [*main, *sorted(below)])[1]
+    parts = (name.partition(".") for name in modules.names if name.count(".") == 1)
+    below = {
+        f"{top}.{name}" for top, _, name in parts if top in main and name[:1] != "_" and name not in _TESTS
+    }
+    folders = {name for name in below if f"{name.replace('.', '/')}/__init__.py" in modules.paths}
+    return found if (folders or below) & seen else _follow(modules, [*main, *sorted(below)])[1]
 
 
 def _follow(modules: Modules, starts: list[str]) -> tuple[set[str], list[str]]:

@@ -91,7 +91,7 @@ class ImportCheck:
             return
         with suppress(NoRangesError, DamagedFileError):
             read = partial(foreign_names, package=user.name)
-            names = self._read(wheel, "imports on load", read) if wheel else source.imports if source else ()
+            names = self._read(wheel, "imports in all", read) if wheel else source.imports if source else ()
             for top, taken in groupby(sorted(names, key=_top), _top):
                 wanted = list(taken)
                 for provider in providers.get(top, ()):
