@@ -51,6 +51,11 @@ class Package(NamedTuple):
     def site(self) -> Path:
         return self.metadata.parent
 
+    @property
+    def always_requires(self) -> list[str]:
+        """Without what only an extra asks for."""
+        return [line for line in self.requires if "extra" not in line]
+
 
 class CondaPackage(NamedTuple):
     name: str

@@ -25,10 +25,11 @@ def is_library(name: str) -> bool:
 
 def is_about_gpus(package: Package) -> bool:
     """Whether its name, its requirements or its libraries' names speak of torch or of GPUs."""
-    requires = (line for line in package.requires if "extra" not in line)
     return bool(
         ABOUT_GPUS.search(
-            " ".join((package.name, *requires, *(each.path.name for each in package.libraries)))
+            " ".join(
+                (package.name, *package.always_requires, *(each.path.name for each in package.libraries))
+            )
         )
     )
 

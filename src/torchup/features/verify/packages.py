@@ -103,8 +103,7 @@ def _subject(package: Package) -> _Subject | None:
 
 
 def _pure_subject(package: Package) -> _Subject | None:
-    requires = (line for line in package.requires if "extra" not in line)
-    if "torch" not in " ".join((package.name, *requires)):
+    if "torch" not in " ".join((package.name, *package.always_requires)):
         return None
     record = text_of(package.metadata / "RECORD", MAX_RECORD_BYTES)
     main = main_modules((line.partition(",")[0] for line in record.splitlines()), package.name)
@@ -152,7 +151,7 @@ def _findings(
     checks: Sequence[PackageCheck], packages: Sequence[Package], pure: Collection[str]
 ) -> Iterator[Finding]:
     """It is only a warning for pure Python, and for a dependency that lacks something outside itself."""
-    lines = (line for package in packages for line in package.requires if "extra" not in line)
+    lines = (line for package in packages for line in package.always_requires)
     brought = {normalise(re.split(r"[^\w.-]", line)[0]) for line in lines}
     for check in (check for check in checks if check.faulty):
         evidence = [line.strip()[:300] for line in check.detail.splitlines() if line.strip()]

@@ -17,9 +17,9 @@ from torchup.system.errors import UsageError
 from torchup.system.step import Step
 from torchup.system.units import numbers
 
-# These must be the environment's own: a second torch would give the extension the wrong ABI.
 _BACKPORTS = ("argparse", "dataclasses", "enum34", "pathlib", "typing")
 """On PYTHONPATH, these would hide the standard library's modules."""
+# These must be the environment's own: a second torch would give the extension the wrong ABI.
 _NEVER_INSTALLED = ("torch", "torchvision", "torchaudio")
 
 

@@ -73,14 +73,14 @@ class ImportCheck:
                     wheel
                     and user.uploaded
                     and not is_compiled(wheel)
-                    and self._read(wheel, f"imports {top}", read)
+                    and self._read(wheel, f"imports {top}", read, whole=True)
                 ):
                     yield user
 
     def _outline(self, package: Locked) -> tuple[list[str], bool]:
         with suppress(NoRangesError, DamagedFileError):
             if package.wheel and package.uploaded:
-                tops, speaks_of_torch = self._read(package.wheel, "outline", _outline)
+                tops, speaks_of_torch = self._read(package.wheel, "outline", _outline_of)
                 return tops, speaks_of_torch
         return [], False
 
@@ -91,7 +91,8 @@ class ImportCheck:
             return
         with suppress(NoRangesError, DamagedFileError):
             read = partial(foreign_names, package=user.name)
-            names = self._read(wheel, "imports in all", read) if wheel else source.imports if source else ()
+            of_source = source.imports if source else ()
+            names = self._read(wheel, "imports in all", read, whole=True) if wheel else of_source
             for top, taken in groupby(sorted(names, key=_top), _top):
                 wanted = list(taken)
                 for provider in providers.get(top, ()):
@@ -116,15 +117,13 @@ class ImportCheck:
                 return
 
     def _lacking(self, wheel: WheelFile, names: Sequence[str]) -> list[str]:
-        return list(
-            self._read(wheel, f"misses {' '.join(names)}", partial(lacking, names=names)) if names else ()
-        )
+        return list(self._read(wheel, f"misses {' '.join(names)}", partial(lacking, names=names)))
 
-    def _read(self, wheel: WheelFile, subject: str, read: Callable[[Modules], Any]) -> Any:
+    def _read(
+        self, wheel: WheelFile, subject: str, read: Callable[[Modules], Any], whole: bool = False
+    ) -> Any:
         def opened() -> Any:
-            with wheel_modules(
-                self.sources.client, wheel.url, whole=subject.startswith("imports")
-            ) as modules:
+            with wheel_modules(self.sources.client, wheel.url, whole=whole) as modules:
                 return read(modules)
 
         return self.sources.store.remember(wheel.sha256 and f"{wheel.sha256} names {subject}", opened)
@@ -134,7 +133,7 @@ def _top(name: str) -> str:
     return dotted(name).partition(".")[0]
 
 
-def _outline(modules: Modules) -> tuple[list[str], bool]:
+def _outline_of(modules: Modules) -> tuple[list[str], bool]:
     """Its top-level names, and whether it speaks of torch. Many leave it to the user to bring that."""
     metadata = "".join(modules.text(path) for path in modules.paths if path.endswith(".dist-info/METADATA"))
     return sorted(name for name in modules.names if name.isidentifier()), "torch" in metadata.lower()

@@ -179,11 +179,9 @@ class Settler:
         known, moves = self.lessons.wishes, self.lessons.pins.moves
         wishes = list(wishes_for(self.needs, packages, faults))
         if "packaging" not in packages:
-            users = self._imports.importing("packaging", self._asked(packages))
-            wishes += [
-                Wish("packaging", "packaging", f"{user.name} imports it without requiring it")
-                for user in users
-            ][:1]
+            user = next(self._imports.importing("packaging", self._asked(packages)), None)
+            if user:
+                wishes.append(Wish("packaging", "packaging", f"{user.name} imports it without requiring it"))
         for each in outgrown:
             untried = remedies(each, may_rise=moves.get(each.user.name) is Move.UP)
             wishes += [
